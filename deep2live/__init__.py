@@ -1,0 +1,38 @@
+"""A controller for a microscope that sees through scattering tissue."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from deep2live.errors import Deep2LiveError
+
+if TYPE_CHECKING:
+    from deep2live.calibration.calibration import Calibration
+    from deep2live.reconstruction.reconstructor import Reconstruction, Reconstructor
+    from deep2live.storage.calibration_file import load_calibration, save_calibration
+    from deep2live.storage.session import open_session
+
+__all__ = [
+    "Calibration",
+    "Deep2LiveError",
+    "Reconstruction",
+    "Reconstructor",
+    "load_calibration",
+    "open_session",
+    "save_calibration",
+]
+
+# Imported on first use, so that `deep2live --help` loads no numerical library.
+_HOMES = {
+    "Calibration": "calibration.calibration",
+    "Reconstruction": "reconstruction.reconstructor",
+    "Reconstructor": "reconstruction.reconstructor",
+    "load_calibration": "storage.calibration_file",
+    "open_session": "storage.session",
+    "save_calibration": "storage.calibration_file",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'deep2live' has no attribute {name!r}")
+    return getattr(import_module(f"deep2live.{_HOMES[name]}"), name)

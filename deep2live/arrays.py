@@ -1,0 +1,46 @@
+"""Array types and the few image operations that every layer shares."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float32]
+Counts = NDArray[np.uint16]
+Shape = tuple[int, int]
+
+
+def blur(image: Array, sigma_px: float) -> Floats:
+    """Gaussian blur of one image, mirrored at the borders."""
+    image = np.asarray(image, np.float32)
+    if sigma_px < 0.05:
+        return image
+    size = 2 * int(3 * sigma_px + 0.5) + 1
+    blurred = cv2.GaussianBlur(image, (size, size), sigma_px, borderType=cv2.BORDER_REFLECT)
+    return np.asarray(blurred, np.float32)
+
+
+def resize(image: Array, shape: Shape, interpolation: int = cv2.INTER_LINEAR) -> Floats:
+    resized = cv2.resize(np.asarray(image, np.float32), shape[::-1], interpolation=interpolation)
+    return np.asarray(resized, np.float32)
+
+
+def bin_mean(images: Array, factor: int) -> Floats:
+    """Average square blocks of the last two axes, dropping any ragged edge."""
+    height, width = (size - size % factor for size in images.shape[-2:])
+    total = np.zeros((*images.shape[:-2], height // factor, width // factor), np.float32)
+    for row in range(factor):
+        for column in range(factor):
+            total += images[..., row:height:factor, column:width:factor]
+    total /= factor**2
+    return total
+
+
+def pad_to_multiple(images: Array, multiple: int) -> Array:
+    """Mirror the bottom and right edges until both sizes divide by `multiple`."""
+    padding = [(0, -size % multiple) for size in images.shape[-2:]]
+    if not any(after for _, after in padding):
+        return images
+    return np.pad(images, [(0, 0)] * (images.ndim - 2) + padding, mode="symmetric")

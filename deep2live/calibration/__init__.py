@@ -1,0 +1,1 @@
+"""Pattern sets, and what the camera sees of them."""

@@ -1,0 +1,96 @@
+"""The calibration: each pattern as the camera sees it, and the camera's dark level."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from deep2live.arrays import Array, Floats, Shape, bin_mean, blur, resize
+from deep2live.calibration.patterns import MAX_PATTERNS, MIN_PATTERNS, DmdPatterns
+from deep2live.errors import CalibrationError, InputError
+
+MIN_SIZE_PX = 16
+_DIMMEST_USABLE = 0.1  # of the brightest part of the field
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """`patterns` (n, y, x) are counts above `dark` (y, x)."""
+
+    patterns: Floats
+    dark: Floats
+    shown: DmdPatterns | None = None  # what the DMD showed, if deep2live drove it
+
+    def __post_init__(self) -> None:
+        if not MIN_PATTERNS <= self.count <= MAX_PATTERNS:
+            raise CalibrationError(
+                f"There are {self.count} patterns, but {MIN_PATTERNS} to {MAX_PATTERNS} are "
+                "supported. Give one frame per pattern, with the axes (pattern, y, x)."
+            )
+        if min(self.shape) < MIN_SIZE_PX:
+            raise CalibrationError(
+                f"Frames of {_size(self.shape)} are too small. Use {MIN_SIZE_PX} pixels a side "
+                "or more, with the axes (pattern, y, x)."
+            )
+        if not self.patterns.mean() > 0 or not np.ptp(self.patterns, axis=0).any():
+            raise CalibrationError(
+                "The patterns are all alike, or no brighter than the dark frames. Check that "
+                "they are raw counts and that the two stacks are not swapped."
+            )
+
+    @classmethod
+    def from_stacks(
+        cls, patterns: ArrayLike, dark: ArrayLike, shown: DmdPatterns | None = None
+    ) -> Self:
+        """Build from counts: patterns on a thin layer (n, y, x), and dark frames (m, y, x)."""
+        lit, unlit = as_frames(patterns, "The patterns"), as_frames(dark, "The dark frames")
+        if lit.shape[1:] != unlit.shape[1:]:
+            raise CalibrationError(
+                f"The patterns are {_size(lit.shape[1:])} but the dark frames are "
+                f"{_size(unlit.shape[1:])}. Record both with the same camera region."
+            )
+        dark_mean = unlit.mean(axis=0, dtype=np.float64).astype(np.float32)
+        return cls(lit.astype(np.float32) - dark_mean, dark_mean, shown)
+
+    @property
+    def count(self) -> int:
+        return len(self.patterns)
+
+    @property
+    def shape(self) -> Shape:
+        return self.dark.shape[0], self.dark.shape[1]
+
+    def require_fit(self, burst_shape: tuple[int, ...]) -> None:
+        if burst_shape != self.patterns.shape:
+            raise CalibrationError(
+                f"The calibration is for bursts of {_size(self.patterns.shape)} (frame, y, x), not "
+                f"{_size(burst_shape)}. Use the one made with these patterns and this camera region."
+            )
+
+    @cached_property
+    def on_level(self) -> Floats:
+        """Counts under an on mirror at each pixel: the smooth vignetting of the field."""
+        # The ratio of two moments reads the on level whatever the local fill is.
+        square = np.einsum("nyx,nyx->yx", self.patterns, self.patterns)
+        first, second = (blur(bin_mean(m, 4), 2.5) for m in (self.patterns.sum(axis=0), square))
+        level = second / np.maximum(first, 0.02 * first.max())
+        return resize(np.maximum(level, _DIMMEST_USABLE * level.max()), self.shape)
+
+
+def as_frames(counts: ArrayLike, what: str) -> Array:
+    """Check that `counts` is a stack (n, y, x) of finite numbers. One image is a stack of one."""
+    frames = np.asarray(counts)
+    if frames.ndim not in (2, 3) or frames.dtype.kind not in "buif" or frames.size == 0:
+        raise InputError(
+            f"{what} must be numbers with the axes (frame, y, x), not {frames.dtype} with the "
+            f"shape {frames.shape}."
+        )
+    if frames.dtype.kind == "f" and not np.isfinite(frames).all():
+        raise InputError(f"{what} must not hold NaN or infinite values. Use the camera's counts.")
+    return frames[None] if frames.ndim == 2 else frames
+
+
+def _size(shape: tuple[int, ...]) -> str:
+    return " x ".join(map(str, shape))

@@ -1,0 +1,39 @@
+"""Where caches live, and writing a file so that readers see all of it or none."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from deep2live.errors import InputError
+
+
+def cache_folder(topic: str) -> Path:
+    root = os.environ.get("DEEP2LIVE_CACHE") or platformdirs.user_cache_dir("deep2live")
+    folder = Path(root) / topic
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once the block succeeds."""
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def require_new(path: Path) -> None:
+    """Refuse an output path before any work is spent on it."""
+    if path.exists():
+        raise InputError(f"{path} already exists. Choose another name, or remove it first.")
+    if not path.parent.is_dir():
+        raise InputError(f"The folder {path.parent} does not exist. Create it, or choose another.")

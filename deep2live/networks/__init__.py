@@ -1,0 +1,30 @@
+"""The networks as torch modules. Only training and the torch back end import this package."""
+
+import torch
+from torch import nn
+
+from deep2live.arrays import Array
+from deep2live.errors import InputError
+from deep2live.networks.live import LiveNet
+from deep2live.networks.paper import PaperNet
+
+
+def build(
+    architecture: str, input_channels: int, weights: dict[str, Array] | None = None
+) -> nn.Module:
+    network: nn.Module
+    if architecture == "live":
+        network = LiveNet(input_channels)
+    else:
+        network = PaperNet(input_channels, with_scse=architecture == "paper")
+    if weights is not None:
+        for name, tensor in learnt_tensors(network).items():
+            if name not in weights or weights[name].shape != tensor.shape:
+                raise InputError(f"The model lacks a fitting {name}. Train or import it again.")
+            tensor.copy_(torch.tensor(weights[name]))
+    return network
+
+
+def learnt_tensors(network: nn.Module) -> dict[str, torch.Tensor]:
+    """Weights and batch-norm statistics in layer order, sharing the network's memory."""
+    return {name: t for name, t in network.state_dict().items() if t.is_floating_point()}

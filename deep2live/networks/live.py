@@ -1,0 +1,61 @@
+"""The small scSE-UNet that cleans the front end's maps."""
+
+from itertools import pairwise
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deep2live.networks.scse import Scse
+
+BASE_FEATURE = 8  # the smoothed least-squares image, on which the network predicts a residual
+# Multiples of 16 fill the CPU's vector registers and the GPU's tensor cores.
+_WIDTHS = (32, 48, 64, 96)
+_ENCODER_DEPTHS = (0, 2, 2, 2)
+_DECODER_DEPTHS = (1, 2, 1, 0)
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(width, width, 3, padding=1)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return functional.relu(maps + self.conv(maps))
+
+
+class LiveNet(nn.Module):
+    """Half-resolution maps (batch, feature, y / 2, x / 2) in, one image (batch, 1, y, x) out."""
+
+    def __init__(self, input_channels: int) -> None:
+        super().__init__()
+        entries = [nn.Conv2d(input_channels, _WIDTHS[0], 3, padding=1)]
+        entries += [nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(_WIDTHS)]
+        self.encoder = nn.ModuleList(
+            nn.Sequential(entry, nn.ReLU(), *(_Residual(width) for _ in range(depth)))
+            for entry, width, depth in zip(entries, _WIDTHS, _ENCODER_DEPTHS, strict=True)
+        )
+        # A gate on the finest level would cost a third more training time.
+        self.decoder = nn.ModuleList(
+            nn.Sequential(
+                *(_Residual(width) for _ in range(depth)),
+                nn.Identity() if width == _WIDTHS[0] else Scse(width, reduction=4),
+            )
+            for width, depth in zip(_WIDTHS, _DECODER_DEPTHS, strict=True)
+        )
+        self.narrow = nn.ModuleList(
+            nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(_WIDTHS)
+        )
+        self.head = nn.Conv2d(_WIDTHS[0], 4, 3, padding=1)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        maps, skips = features, []
+        for stage in self.encoder:
+            maps = stage(maps)
+            skips.append(maps)
+        maps = self.decoder[-1](maps)
+        for level in reversed(range(len(self.narrow))):
+            upsampled = functional.interpolate(self.narrow[level](maps), scale_factor=2.0)
+            maps = self.decoder[level](upsampled + skips[level])
+        base = features[:, BASE_FEATURE : BASE_FEATURE + 1]
+        return functional.pixel_shuffle(self.head(maps) + base, 2)

@@ -1,0 +1,1 @@
+"""Optics, scattering, the camera, specimens and the forward model that joins them."""

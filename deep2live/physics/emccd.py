@@ -1,0 +1,94 @@
+"""The electron-multiplying camera: photons in, counts out."""
+
+import numba
+import numpy as np
+from pydantic import BaseModel, Field, PositiveFloat
+
+from deep2live.arrays import Array, Counts
+
+STAGE_PROBABILITY = 0.01
+# Above this many electrons the output is drawn from one skewed normal with the exact mean
+# and variance, which is several times faster than drawing each stage of the chain.
+_MANY_ELECTRONS = 5.0
+
+
+class Emccd(BaseModel, frozen=True, extra="forbid"):
+    """Defaults are those of the DEEP² paper's camera."""
+
+    em_gain: float = Field(500, ge=1)
+    electrons_per_count: PositiveFloat = 16.6
+    bias_counts: float = Field(300, ge=0)
+    read_noise_electrons: float = Field(3, ge=0)
+    dark_electrons_per_s: float = Field(0.005, ge=0)
+    full_scale_counts: int = Field(65535, gt=0, le=65535)
+
+    @property
+    def counts_per_photon(self) -> float:
+        return self.em_gain / self.electrons_per_count
+
+    @property
+    def excess_noise_squared(self) -> float:
+        """Output variance over that of noiseless gain, for the register's branching process."""
+        return 1 + (1 - STAGE_PROBABILITY) / (1 + STAGE_PROBABILITY) * (1 - 1 / self.em_gain)
+
+    def expose(self, photons: Array, rng: np.random.Generator, exposure_s: float = 0.018) -> Counts:
+        """Counts for an array of expected photons."""
+        counts = np.empty(photons.shape, np.uint16)
+        _expose(
+            rng,
+            rng.standard_normal(photons.size, np.float32),
+            np.ascontiguousarray(photons, np.float32).reshape(-1),
+            self.dark_electrons_per_s * exposure_s,
+            self.excess_noise_squared - 1,
+            self.read_noise_electrons / self.em_gain,
+            self.counts_per_photon,
+            float(self.bias_counts),
+            float(self.full_scale_counts),
+            counts.reshape(-1),
+        )
+        return counts
+
+    def multiply(self, electrons: Array, rng: np.random.Generator) -> Array:
+        """Pass electrons through the register stage by stage: the slow law behind `expose`."""
+        stage_count = int(np.ceil(np.log(self.em_gain) / np.log1p(STAGE_PROBABILITY)))
+        electrons = electrons.astype(np.int64)
+        for _ in range(stage_count):
+            electrons += rng.binomial(electrons, self.em_gain ** (1 / stage_count) - 1)
+        return electrons
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _expose(
+    rng: np.random.Generator,
+    normal: Array,
+    photons: Array,
+    dark_electrons: float,
+    gain_variance: float,
+    read_noise: float,
+    counts_per_photon: float,
+    bias_counts: float,
+    full_scale_counts: float,
+    counts: Array,
+) -> None:
+    # Signals are in input electrons until they are digitised.
+    for index in range(len(photons)):
+        mean = max(photons[index], 0.0) + dark_electrons
+        if mean > _MANY_ELECTRONS + 8 * read_noise:
+            variance = (1 + gain_variance) * mean + read_noise**2
+            centre = np.sqrt(mean * mean - variance / 2)
+            signal = (np.sqrt(centre) + np.sqrt(max(mean - centre, 0.0)) * normal[index]) ** 2
+        else:
+            electrons = 0
+            term = np.exp(-mean)
+            remaining = rng.random() - term
+            while remaining > 0 and term > 0:
+                electrons += 1
+                term *= mean / electrons
+                remaining -= term
+            signal = float(electrons)
+            if electrons > 0 and gain_variance > 0:
+                signal = rng.standard_gamma(electrons / gain_variance) * gain_variance
+            signal += read_noise * normal[index]
+        counts[index] = min(
+            max(signal * counts_per_photon + bias_counts + 0.5, 0), full_scale_counts
+        )

@@ -1,0 +1,1 @@
+"""From a burst of patterned frames to a de-scattered image."""

@@ -1,0 +1,96 @@
+"""Choosing where the network runs. Each back end is built for one input shape."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import NamedTuple
+
+import numpy as np
+import pynvml
+
+from deep2live.arrays import Floats
+from deep2live.errors import BackendError, InputError
+from deep2live.reconstruction.model_file import Model
+
+InputShape = tuple[int, int, int]
+Network = Callable[[Floats], Floats]  # (channel, y, x) in; (y, x) out, valid until the next call
+
+CPU = "onnxruntime"
+_GPU_REMEDIES = {
+    "tensorrt": "Install deep2live's `gpu` extra.",
+    "torch-cuda": "Install a CUDA build of torch.",
+}
+NAMES = ("auto", *_GPU_REMEDIES, CPU)
+_MODULES = {"tensorrt": "tensor_rt", "torch-cuda": "torch_cuda", CPU: "onnx_cpu"}
+_MAX_RELATIVE_ERROR = 0.02
+
+
+class Choice(NamedTuple):
+    network: Network
+    name: str
+    note: str  # why a better back end is not in use; empty if there is none
+
+
+def gpu_name() -> str | None:
+    try:
+        pynvml.nvmlInit()
+        try:
+            return str(pynvml.nvmlDeviceGetName(pynvml.nvmlDeviceGetHandleByIndex(0)))
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return None
+
+
+def choose(model: Model, shape: InputShape, requested: str = "auto") -> Choice:
+    """A warmed-up back end. One that is asked for by name either runs or raises."""
+    if requested not in NAMES:
+        raise InputError(
+            f"There is no back end called {requested!r}. Choose from {', '.join(NAMES)}."
+        )
+    gpu = gpu_name()
+    if requested in _GPU_REMEDIES:
+        if gpu is None:
+            raise BackendError(
+                f"{requested} needs an NVIDIA GPU and its driver, and none was found. "
+                f"Install the driver, or choose {CPU}."
+            )
+        return Choice(_checked(requested, model, shape), requested, "")
+    reasons = []
+    if gpu is not None and requested == "auto":
+        for name in _GPU_REMEDIES:
+            try:
+                return Choice(_checked(name, model, shape), name, " ".join(reasons))
+            except BackendError as error:
+                reasons.append(str(error))
+    note = f"The {gpu} is not in use. {' '.join(reasons) or f'{CPU} was asked for.'}" if gpu else ""
+    network = _open(CPU, model, shape)
+    network(np.zeros(shape, np.float32))
+    return Choice(network, CPU, note)
+
+
+def _open(name: str, model: Model, shape: InputShape) -> Network:
+    network: Network = import_module(f"{__name__}.{_MODULES[name]}").Runner(model, shape)
+    return network
+
+
+def _checked(name: str, model: Model, shape: InputShape) -> Network:
+    """Open a GPU back end, and refuse it unless it agrees with the CPU."""
+    # Two probes, because a badly captured CUDA graph repeats its first answer.
+    probes = np.random.default_rng(0).random((2, *shape), np.float32)
+    try:
+        network = _open(name, model, shape)
+        results = np.array([network(probe).copy() for probe in probes])
+    except ImportError as error:
+        raise BackendError(f"{name} cannot be loaded ({error}). {_GPU_REMEDIES[name]}") from error
+    except RuntimeError as error:
+        raise BackendError(
+            f"{name} failed: {error}. Update the NVIDIA driver, or choose another back end."
+        ) from error
+    expected = np.array(list(map(_open(CPU, model, shape), probes)))
+    error_share = np.linalg.norm(results - expected) / max(np.linalg.norm(expected), 1e-6)
+    if not error_share < _MAX_RELATIVE_ERROR:
+        raise BackendError(
+            f"{name} differs from the CPU result by {error_share:.1%}. "
+            "Update the NVIDIA driver, or choose another back end."
+        )
+    return network

@@ -1,0 +1,29 @@
+"""ONNX Runtime on the CPU."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library is first imported
+
+import onnxruntime
+
+from deep2live.arrays import Floats
+from deep2live.reconstruction.backends import InputShape
+from deep2live.reconstruction.model_file import Model
+
+
+class Runner:
+    def __init__(self, model: Model, shape: InputShape) -> None:
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        for name, size in zip(("height", "width"), shape[1:], strict=True):
+            options.add_free_dimension_override_by_name(name, size)
+        # Workers that spin between bursts would take a core from capture and recording.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._session = onnxruntime.InferenceSession(
+            model.content, options, providers=["CPUExecutionProvider"]
+        )
+
+    def __call__(self, inputs: Floats) -> Floats:
+        image: Floats = self._session.run(None, {"input": inputs[None]})[0][0, 0]
+        return image

@@ -1,0 +1,57 @@
+"""A model is one ONNX file: the graph, its weights by name, and a record of how it was made."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import onnx
+from google.protobuf.message import DecodeError
+from pydantic import BaseModel, ValidationError
+
+from deep2live.arrays import Array
+from deep2live.errors import InputError
+
+SHIPPED_MODEL = Path(__file__).parent / "models" / "deep2live.onnx"
+METADATA_KEY = "deep2live"
+
+
+class ModelInfo(BaseModel, frozen=True):
+    version: Literal[1] = 1
+    architecture: Literal["live", "paper", "plain"]
+    input_channels: int
+    made_by: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Model:
+    content: bytes
+    info: ModelInfo
+
+    @classmethod
+    def load(cls, path: Path = SHIPPED_MODEL) -> Self:
+        try:
+            content = path.read_bytes()
+            graph = onnx.load_model_from_string(content)
+            metadata = {entry.key: entry.value for entry in graph.metadata_props}
+            info = ModelInfo.model_validate_json(metadata[METADATA_KEY])
+        except (DecodeError, KeyError) as error:
+            raise InputError(
+                f"{path} is not a deep2live model. Make one with `deep2live train`, or convert "
+                "a DEEP² checkpoint with `deep2live import-model`."
+            ) from error
+        except ValidationError as error:
+            raise InputError(f"{path} is from a newer deep2live. Upgrade to use it.") from error
+        if any(map(onnx.external_data_helper.uses_external_data, graph.graph.initializer)):
+            raise InputError(f"{path} refers to other files. Use a model that holds its weights.")
+        return cls(content, info)
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+    def graph(self) -> onnx.ModelProto:
+        return onnx.load_model_from_string(self.content)
+
+    def weights(self) -> dict[str, Array]:
+        return {w.name: onnx.numpy_helper.to_array(w) for w in self.graph().graph.initializer}

@@ -1,0 +1,1 @@
+"""Simulated experiments with a known truth, for training and evaluation."""

@@ -1,0 +1,1 @@
+"""Training networks on freshly simulated data. This package needs torch."""

@@ -1,0 +1,73 @@
+"""One whole training job: choose the starting weights, train, and write the model file."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from deep2live import networks
+from deep2live.errors import InputError
+from deep2live.reconstruction.front_end import FEATURE_COUNT
+from deep2live.reconstruction.model_file import Model, ModelInfo
+from deep2live.simulation.variety import Conditions
+from deep2live.training.export import save_model
+from deep2live.training.trainer import Progress, Recipe, is_main_process, train
+
+
+def train_model(
+    output: Path,
+    recipe: Recipe,
+    conditions: Conditions,
+    start_from: Model | None = None,
+    workers: int = 0,
+    on_step: Callable[[Progress], None] = lambda _: None,
+) -> Progress:
+    """An interrupted job goes on from the checkpoint beside `output` when it is run again."""
+    channels = FEATURE_COUNT
+    if recipe.architecture != "live":
+        if conditions.calibration is None:
+            raise InputError("The paper's network learns one pattern set. Give its calibration.")
+        channels = conditions.calibration.count
+    if start_from and start_from.info.architecture != recipe.architecture:
+        raise InputError(
+            f"The starting model is a {start_from.info.architecture} network, not a "
+            f"{recipe.architecture} one. Choose the same architecture."
+        )
+    torch.manual_seed(recipe.seed)
+    network = networks.build(recipe.architecture, channels, start_from and start_from.weights())
+    checkpoint = output.with_name(output.name + ".checkpoint")
+    progress = train(network, recipe, conditions, checkpoint, workers, on_step)
+    if is_main_process():
+        made_by = {
+            "deep2live": version("deep2live"),
+            "torch": str(torch.__version__),
+            "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu",
+            "threads": torch.get_num_threads(),
+            "recipe": recipe.model_dump(),
+            "conditions": _describe(conditions),
+            "started_from_sha256": start_from and start_from.sha256,
+            **asdict(progress),
+        }
+        info = ModelInfo(architecture=recipe.architecture, input_channels=channels, made_by=made_by)
+        save_model(network, info, output)
+        checkpoint.unlink()
+    return progress
+
+
+def _describe(conditions: Conditions) -> dict[str, Any]:
+    """None stands for the full random range."""
+    calibration = conditions.calibration
+    specimens = [
+        s if isinstance(s, str) else f"stack {s.voxels.shape}" for s in conditions.specimens
+    ]
+    return {
+        "specimens": specimens or None,
+        "depth_sl": conditions.depth_sl,
+        "peak_photons": conditions.peak_photons,
+        "calibration_shape": calibration and calibration.patterns.shape,
+        "optics": conditions.optics and conditions.optics.model_dump(),
+        "tissue": conditions.tissue and conditions.tissue.model_dump(),
+    }

@@ -1,0 +1,49 @@
+"""The paper's four losses, and the one that the shipped model is trained with."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_FLOOR = 1e-3  # keeps logarithms finite on black pixels
+
+
+def kl(image: Tensor, truth: Tensor) -> Tensor:
+    """The generalised divergence. Without its linear terms it is unbounded below."""
+    positive, truth = image.relu() + _FLOOR, truth + _FLOOR
+    return (truth * torch.log(truth / positive) - truth + positive + (-image).relu()).mean()
+
+
+def rmsle(image: Tensor, truth: Tensor) -> Tensor:
+    logarithm = torch.log1p(image.abs()) * image.sign()
+    return functional.mse_loss(logarithm, torch.log1p(truth)).sqrt()
+
+
+def psnr_ssim(image: Tensor, truth: Tensor) -> Tensor:
+    """Log error per image, so that easy and hard bursts both teach, plus a structural term."""
+    peak = truth.amax((1, 2, 3), keepdim=True).clamp(min=0.5)
+    image, truth = image / peak, truth / peak
+    error = image - truth
+
+    def local(images: Tensor) -> Tensor:
+        return functional.avg_pool2d(images, 8)
+
+    image_mean, truth_mean = local(image), local(truth)
+    bias_squared, error_squared = (image_mean - truth_mean) ** 2, local(error**2)
+    mean_energy = image_mean**2 + truth_mean**2
+    variance = local(image**2 + truth**2) - mean_energy
+    luminance = 1 - bias_squared / (mean_energy + 0.01**2)
+    structure = 1 - (error_squared - bias_squared) / (variance + 0.03**2)
+    # Counting the local bias twice keeps the brightness of a cell in proportion.
+    mse = (error_squared + bias_squared).mean((1, 2, 3))
+    return torch.log(mse + 6e-5).mean() + 4 * (1 - luminance * structure).mean()
+
+
+LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "psnr-ssim": psnr_ssim,
+    "kl": kl,
+    "mse": functional.mse_loss,
+    "rmsle": rmsle,
+    "smooth-l1": functional.smooth_l1_loss,
+}

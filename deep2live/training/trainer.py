@@ -1,0 +1,152 @@
+"""The training loop: timed, resumable, and distributed when started by torchrun."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
+from torch import distributed, nn
+from torch.utils.data import DataLoader
+
+from deep2live.errors import InputError
+from deep2live.files import replacing
+from deep2live.simulation.variety import Conditions
+from deep2live.training.examples import Batch, Batches, simulate_examples
+from deep2live.training.losses import LOSSES
+from deep2live.training.optimisers import Optimiser
+
+_CHECKPOINT_EVERY_S = 120
+_VALIDATION_RIGS = 12
+
+
+class Recipe(BaseModel, frozen=True, extra="forbid"):
+    architecture: Literal["live", "paper", "plain"] = "live"
+    loss: Literal["psnr-ssim", "kl", "mse", "rmsle", "smooth-l1"] = "psnr-ssim"
+    minutes: PositiveFloat = 30
+    learning_rate: PositiveFloat = 1e-3
+    batch_px: PositiveInt = 8 * 128 * 128
+    reuse: float = Field(12, ge=1)
+    seed: int = Field(0, ge=0)
+
+
+@dataclass
+class Progress:
+    seconds: float = 0.0
+    steps: int = 0
+    validation_psnr_db: float | None = None
+
+
+def is_main_process() -> bool:
+    return int(os.environ.get("RANK", "0")) == 0
+
+
+def train(
+    network: nn.Module,
+    recipe: Recipe,
+    conditions: Conditions,
+    checkpoint: Path,
+    workers: int = 0,
+    on_step: Callable[[Progress], None] = lambda _: None,
+) -> Progress:
+    """Train in place for `recipe.minutes`, going on from `checkpoint` if it exists."""
+    device, wrapped = _place(network)
+    raw_frames = recipe.architecture != "live"
+    optimiser = Optimiser(network, recipe.learning_rate, muon=not raw_frames)
+    progress = _resume(checkpoint, recipe, network, optimiser)
+    validation = _validation_set(conditions, raw_frames)
+    seed = [1, recipe.seed, progress.steps, int(os.environ.get("RANK", "0"))]
+    batches = DataLoader(
+        Batches(conditions, raw_frames, recipe.batch_px, recipe.reuse, seed),
+        batch_size=None,
+        num_workers=workers,
+        multiprocessing_context="spawn" if workers else None,
+    )
+    # Emulated bfloat16 is slower than float32.
+    mixed = (
+        torch.cuda.is_bf16_supported(including_emulation=False)
+        if device.type == "cuda"
+        else torch.cpu._is_avx512_bf16_supported()
+    )
+
+    def save() -> None:
+        progress.validation_psnr_db = _validate(network, validation, device)
+        if is_main_process():
+            state = {"network": network.state_dict(), "optimiser": optimiser.state()}
+            with replacing(checkpoint) as scratch:
+                torch.save(state | {"recipe": recipe.model_dump(), **asdict(progress)}, scratch)
+
+    start, saved_at_s = time.monotonic() - progress.seconds, progress.seconds
+    for inputs, targets in batches:
+        if progress.seconds >= 60 * recipe.minutes:
+            break
+        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+            images = wrapped(inputs.to(device, torch.float32, memory_format=torch.channels_last))
+        torch.autograd.backward(LOSSES[recipe.loss](images.float(), targets.to(device).float()))
+        optimiser.step(progress.seconds / (60 * recipe.minutes))
+        elapsed = torch.tensor(time.monotonic() - start, device=device)
+        if distributed.is_initialized():
+            distributed.broadcast(elapsed, 0)  # every process must stop at the same step
+        progress.seconds, progress.steps = float(elapsed), progress.steps + 1
+        if progress.seconds - saved_at_s > _CHECKPOINT_EVERY_S:
+            save()
+            saved_at_s = progress.seconds
+        on_step(progress)
+    save()
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+    network.cpu()
+    return progress
+
+
+def _place(network: nn.Module) -> tuple[torch.device, nn.Module]:
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+        torch.cuda.set_device(device)
+    network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    if not distributed.is_torchelastic_launched():
+        return device, network
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    return device, nn.parallel.DistributedDataParallel(network)
+
+
+def _resume(checkpoint: Path, recipe: Recipe, network: nn.Module, optimiser: Optimiser) -> Progress:
+    if not checkpoint.exists():
+        return Progress()
+    saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
+    if Recipe(**saved["recipe"] | {"minutes": recipe.minutes}) != recipe:
+        raise InputError(
+            f"{checkpoint} is from a run with other settings: {saved['recipe']}. "
+            "Repeat those to resume it, or remove the file to start afresh."
+        )
+    network.load_state_dict(saved["network"])
+    optimiser.restore(saved["optimiser"])
+    return Progress(saved["seconds"], saved["steps"], saved["validation_psnr_db"])
+
+
+def _validation_set(conditions: Conditions, raw_frames: bool) -> list[Batch]:
+    rng = np.random.default_rng(0)
+    shape = conditions.calibration.shape if conditions.calibration else (128, 128)
+    return [
+        (inputs, target)
+        for _ in range(_VALIDATION_RIGS)
+        for inputs, target in simulate_examples(conditions, shape, raw_frames, rng)
+        if target.max() > 0.1
+    ]
+
+
+@torch.no_grad()
+def _validate(network: nn.Module, examples: list[Batch], device: torch.device) -> float:
+    network.eval()
+    errors = [
+        (network(inputs[None].to(device).float()).cpu() - target).square().mean()
+        / target.max().float() ** 2
+        for inputs, target in examples
+    ]
+    network.train()
+    return float(-10 * torch.stack(errors).log10().mean())
