@@ -1,5 +1,10 @@
 """Errors that a user can act on. Each message gives the fact, then the remedy."""
 
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
 
 class Deep2LiveError(Exception):
     """Base class; the command line and the window show these without a traceback."""
@@ -7,6 +12,15 @@ class Deep2LiveError(Exception):
 
 class InputError(Deep2LiveError):
     """A file, array or option cannot be used as given."""
+
+    @classmethod
+    def from_validation(cls, lead: str, error: "ValidationError") -> Self:
+        faults = [
+            f"{'.'.join(map(str, fault['loc']))}: "
+            + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
+            for fault in error.errors()
+        ]
+        return cls(f"{lead}. " + "; ".join(fault.removeprefix(": ") for fault in faults) + ".")
 
 
 class CalibrationError(Deep2LiveError):

@@ -3,9 +3,10 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import filelock
 import platformdirs
 
 from deep2live.errors import InputError
@@ -37,3 +38,18 @@ def require_new(path: Path) -> None:
         raise InputError(f"{path} already exists. Choose another name, or remove it first.")
     if not path.parent.is_dir():
         raise InputError(f"The folder {path.parent} does not exist. Create it, or choose another.")
+
+
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Be the only process that works towards `path`. A crash frees the lock."""
+    lock_path = path.with_name(f".{path.name}.lock")
+    try:
+        with filelock.FileLock(lock_path, timeout=0):
+            try:
+                yield
+            finally:
+                with suppress(OSError):  # Windows removes it on release instead
+                    lock_path.unlink()
+    except filelock.Timeout as error:
+        raise InputError(f"Another run is writing {path}. Choose another name.") from error

@@ -7,9 +7,9 @@ import argparse
 from pathlib import Path
 
 from deep2live.calibration.patterns import PatternDesign
+from deep2live.reconstruction.model_file import Model
 from deep2live.simulation.evaluation import evaluate, mean_score
 from deep2live.simulation.experiment import Experiment
-from deep2live.reconstruction.model_file import Model
 from deep2live.simulation.variety import Conditions
 from deep2live.training.job import train_model
 from deep2live.training.trainer import Recipe

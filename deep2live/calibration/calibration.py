@@ -1,11 +1,12 @@
 """The calibration: each pattern as the camera sees it, and the camera's dark level."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import BaseModel
 
 from deep2live.arrays import Array, Floats, Shape, bin_mean, blur, resize
 from deep2live.calibration.patterns import MAX_PATTERNS, MIN_PATTERNS, DmdPatterns
@@ -15,13 +16,40 @@ MIN_SIZE_PX = 16
 _DIMMEST_USABLE = 0.1  # of the brightest part of the field
 
 
+class Region(BaseModel, frozen=True, extra="forbid"):
+    """The part of the sensor that is read out, in unbinned pixels."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    binning: int = 1
+
+    def __str__(self) -> str:
+        return (
+            f"{self.width} x {self.height} pixels at ({self.x}, {self.y}), binned by {self.binning}"
+        )
+
+
+class Provenance(BaseModel, frozen=True):
+    """How a calibration was measured. One made from existing stacks may know none of it."""
+
+    shown: DmdPatterns | None = None
+    region: Region | None = None
+    counts_per_photon: float | None = None
+    read_noise_counts: float | None = None
+    # Rows give the sensor's x and y as a * mirror_x + b * mirror_y + c.
+    mirror_to_sensor: list[list[float]] | None = None
+    simulated: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """`patterns` (n, y, x) are counts above `dark` (y, x)."""
 
     patterns: Floats
     dark: Floats
-    shown: DmdPatterns | None = None  # what the DMD showed, if deep2live drove it
+    provenance: Provenance = field(default_factory=Provenance)
 
     def __post_init__(self) -> None:
         if not MIN_PATTERNS <= self.count <= MAX_PATTERNS:
@@ -41,9 +69,7 @@ class Calibration:
             )
 
     @classmethod
-    def from_stacks(
-        cls, patterns: ArrayLike, dark: ArrayLike, shown: DmdPatterns | None = None
-    ) -> Self:
+    def from_stacks(cls, patterns: ArrayLike, dark: ArrayLike) -> Self:
         """Build from counts: patterns on a thin layer (n, y, x), and dark frames (m, y, x)."""
         lit, unlit = as_frames(patterns, "The patterns"), as_frames(dark, "The dark frames")
         if lit.shape[1:] != unlit.shape[1:]:
@@ -52,7 +78,7 @@ class Calibration:
                 f"{_size(unlit.shape[1:])}. Record both with the same camera region."
             )
         dark_mean = unlit.mean(axis=0, dtype=np.float64).astype(np.float32)
-        return cls(lit.astype(np.float32) - dark_mean, dark_mean, shown)
+        return cls(lit.astype(np.float32) - dark_mean, dark_mean)
 
     @property
     def count(self) -> int:
@@ -66,8 +92,35 @@ class Calibration:
         if burst_shape != self.patterns.shape:
             raise CalibrationError(
                 f"The calibration is for bursts of {_size(self.patterns.shape)} (frame, y, x), not "
-                f"{_size(burst_shape)}. Use the one made with these patterns and this camera region."
+                f"{_size(burst_shape)}. Use the one made with these patterns and this camera "
+                "region."
             )
+
+    def following(self, region: Region) -> "Calibration":
+        """Crop and bin to a new camera region, since recalibrating means removing the animal."""
+        own = self.provenance.region
+        if own is None:  # from stacks: only the frame size can be checked
+            shape = region.height // region.binning, region.width // region.binning
+            self.require_fit((self.count, *shape))
+        if own is None or own == region:
+            return self
+        left, top = region.x - own.x, region.y - own.y
+        right, bottom = left + region.width, top + region.height
+        inside = min(left, top) >= 0 and right <= own.width and bottom <= own.height
+        if not inside or any(size % own.binning for size in (left, top, region.binning)):
+            raise CalibrationError(
+                f"The calibration covers {own}, but the camera is set to {region}. "
+                "Choose a region inside it, or run `deep2live calibrate`."
+            )
+        rows = slice(top // own.binning, bottom // own.binning)
+        columns = slice(left // own.binning, right // own.binning)
+        factor = region.binning // own.binning
+        # Binning sums the light on the chip, but the bias is added once.
+        return Calibration(
+            bin_mean(self.patterns[:, rows, columns], factor) * factor**2,
+            bin_mean(self.dark[rows, columns], factor),
+            self.provenance.model_copy(update={"region": region}),
+        )
 
     @cached_property
     def on_level(self) -> Floats:

@@ -45,6 +45,8 @@ class DmdPatterns(BaseModel, frozen=True, extra="forbid"):
 
     design: PatternDesign = PatternDesign()
     cell_mirrors: int = Field(2 * DEFAULT_CELL_PX, ge=1)
+    cell_um: float | None = None  # the size that was asked for, if one was
+    own_sha256: str | None = None  # of the user's own masks, which replace the design
 
 
 def _hadamard(count: int, grid: Shape, rng: np.random.RandomState) -> Masks:

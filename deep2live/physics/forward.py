@@ -126,4 +126,5 @@ def _spectrum(symmetric_kernel: Array) -> Floats:
 def _interpolation_matrix(size: int) -> Floats:
     """Linear interpolation from the coarse grid. Its transpose gathers light and loses none."""
     nodes = np.arange(0, size + _COARSE_PX - 1, _COARSE_PX)
-    return np.maximum(1 - abs(np.arange(size)[:, None] - nodes) / _COARSE_PX, 0).astype(np.float32)
+    weights = np.maximum(1 - abs(np.arange(size)[:, None] - nodes) / _COARSE_PX, 0)
+    return np.asarray(weights, np.float32)

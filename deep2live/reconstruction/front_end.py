@@ -15,7 +15,6 @@ from deep2live.reconstruction.running_sums import PATTERN_UNIT, accumulate
 # a new model input kind, with this one kept for the models that users already have.
 FEATURE_COUNT = 20
 PHASED_FEATURES = (slice(0, 4), slice(4, 8))  # full-resolution maps, as four phases each
-BASE_FEATURE = 8
 SIZE_MULTIPLE_PX = 16
 _FEATURE_LIMIT = np.float32(64)  # keeps fp16 back ends far from overflow
 
@@ -149,14 +148,11 @@ class FrontEnd:
         for index, plane in [(0, 4), (1, 5), (2, 6), (3, 7), (9, planes.NEAR), (10, planes.WIDE)]:
             gain = (1 if index < 4 else 2) / (self._typical_response * scale)
             _scaled_residual(both[plane], self._response[plane], base, gain, maps[index])
-        one = np.ones_like(base)
-        for index, (finer, coarser) in [
-            *enumerate(((phase, fine) for phase in mean), start=4),
-            (BASE_FEATURE, (base, 0 * one)),
-            (11, (fine, medium)),
-            (12, (medium, coarse)),
-        ]:
-            _scaled_residual(finer, coarser, one, 1 / scale, maps[index])
+        # Map 8 is the base image. Maps 4 to 7, 11 and 12 are bands of the mean frame.
+        maps[4:8] = mean - fine
+        maps[8], maps[11], maps[12] = base, fine - medium, medium - coarse
+        for part in (maps[4:9], maps[11:13]):
+            np.clip(part / np.float32(scale), -_FEATURE_LIMIT, _FEATURE_LIMIT, out=part)
         maps[13] = np.log1p(np.maximum(medium, 0) / scale) / 2 - 0.5
         maps[14] = np.log(noise / scale + 0.02) / 2 + 0.5
         maps[15:] = self._fixed_maps
@@ -164,7 +160,7 @@ class FrontEnd:
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _scaled_residual(value: Floats, unit: Floats, amount: Floats, gain: float, out: Floats) -> None:
+def _scaled_residual(value: Array, unit: Array, amount: Array, gain: float, out: Floats) -> None:
     for y in range(out.shape[0]):
         for x in range(out.shape[1]):
             residual = np.float32(gain) * (value[y, x] - unit[y, x] * amount[y, x])

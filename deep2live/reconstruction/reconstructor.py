@@ -89,19 +89,27 @@ class Reconstructor:
     def __call__(self, burst: ArrayLike) -> Floats:
         return self.detailed(burst).image
 
-    def detailed(self, burst: ArrayLike) -> Reconstruction:
-        """The image, with the widefield view and the burst's support for it."""
+    def detailed(self, burst: ArrayLike, order: Array | None = None) -> Reconstruction:
+        """The image, with the widefield view and the burst's support for it.
+
+        `order` gives the pattern that lit each frame, if that is not 0, 1, 2 and so on.
+        """
         frames = as_frames(burst, "The burst")
         if self.calibration is not None:
             self.calibration.require_fit(frames.shape)
+        in_order = np.arange(len(frames))
+        if order is None:
+            order = in_order
+        elif not np.array_equal(np.sort(order), in_order):
+            frames, order = one_frame_per_pattern(frames, order), in_order
         stream = BurstStream(self)
-        stream.add(frames)
+        stream.add(frames, order)
         return stream.finish()
 
-    def _invert(self, frames: list[Array], sums: Floats | None) -> Reconstruction:
+    def _invert(self, burst: Callable[[], Array], sums: Floats | None) -> Reconstruction:
         front_end = self._front_end
         if front_end is None or sums is None or self.calibration is None:
-            mean = np.concatenate(frames).mean(axis=0, dtype=np.float32)
+            mean = burst().mean(axis=0, dtype=np.float32)
             return Reconstruction(mean, mean, float("nan"))
         image = widefield = front_end.mean_frame(sums)
         if self.model is not None:
@@ -109,17 +117,17 @@ class Reconstructor:
                 features = front_end.features(sums)
                 inputs, gain = features.maps, features.scale / front_end.illumination
             else:
-                inputs, peak = scale_frames(np.concatenate(frames), self.calibration.dark)
+                inputs, peak = scale_frames(burst(), self.calibration.dark)
                 gain = np.array(peak, np.float32)
             with self._network_lock:
                 image = np.maximum(front_end.crop(self._network(inputs)), 0) * gain
         elif self.method != "mean":
-            image = self._classical(np.concatenate(frames))
+            image = self._classical(burst())
         return Reconstruction(image, widefield, front_end.support(sums))
 
 
 class BurstStream:
-    """One burst, summed as its frames arrive in pattern order.
+    """One burst with one frame per pattern, summed as its frames arrive.
 
     The result equals that of reconstructing the whole burst at once, bit for bit.
     """
@@ -128,13 +136,25 @@ class BurstStream:
         self._reconstructor, self._front_end = reconstructor, reconstructor._front_end
         self._sums = self._front_end.empty_sums() if self._front_end else None
         self._frames: list[Array] = []
-        self.frame_count = 0
+        self.order = np.empty(0, np.int64)
 
-    def add(self, frames: Array) -> None:
+    def add(self, frames: Array, patterns: Array) -> None:
         if self._front_end is not None and self._sums is not None:
-            self._front_end.add(self._sums, frames, self.frame_count + np.arange(len(frames)))
+            self._front_end.add(self._sums, frames, patterns.astype(np.int64))
         self._frames.append(frames)
-        self.frame_count += len(frames)
+        self.order = np.concatenate([self.order, patterns])
 
     def finish(self) -> Reconstruction:
-        return self._reconstructor._invert(self._frames, self._sums)
+        return self._reconstructor._invert(self.in_pattern_order, self._sums)
+
+    def in_pattern_order(self) -> Array:
+        return np.concatenate(self._frames)[np.argsort(self.order)]
+
+
+def one_frame_per_pattern(frames: Array, order: Array) -> Floats:
+    """Repair a slipped burst: average repeated patterns, and give missing ones no modulation."""
+    seen = {p: frames[order == p].mean(axis=0, dtype=np.float32) for p in set(order) if p >= 0}
+    mean = np.mean(list(seen.values()) or frames, axis=0, dtype=np.float32)
+    # The patterns that were seen stand in for the rest, which keeps the brightness.
+    gain = np.float32(len(frames) / max(len(seen), 1))
+    return np.array([mean + gain * (seen.get(p, mean) - mean) for p in range(len(frames))])

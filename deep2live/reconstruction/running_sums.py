@@ -63,7 +63,9 @@ def _double(source: Floats, target: Floats, line: Floats) -> None:
 
 
 @_jit
-def _add_product(total: Floats, left: Floats, right: Floats, less: Floats, weight: float) -> None:
+def _add_product(
+    total: Floats, left: Floats, right: Floats, less: Floats, weight: np.float32
+) -> None:
     for x in range(len(total)):
         total[x] += weight * left[x] * (right[x] - less[x])
 

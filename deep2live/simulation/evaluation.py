@@ -43,7 +43,7 @@ def score(image: Array, truth: Array) -> Score:
     truth = truth.astype(np.float64) / truth.max()
     fitted = fit_to(image, truth)
     mse = float(np.mean((fitted - truth) ** 2))
-    ssim = structural_similarity(fitted, truth, data_range=1)  # type: ignore[no-untyped-call]
+    ssim = structural_similarity(fitted, truth, data_range=1)
     return Score(float(-10 * np.log10(max(mse, 1e-20))), float(ssim), mse)
 
 

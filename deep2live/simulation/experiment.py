@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from pydantic import BaseModel
 
 from deep2live.arrays import Floats, Shape
 from deep2live.calibration.calibration import Calibration
@@ -23,6 +24,13 @@ FRAME_S = 1 / 56
 def paper_peak_photons(depth_sl: float) -> float:
     """The brightest pixel per frame that the DEEP² authors measured in mouse cortex."""
     return float(np.interp(depth_sl, (2, 4, 6), (56, 47, 23)))
+
+
+class Physics(BaseModel, frozen=True, extra="forbid"):
+    """What a user's physics file states."""
+
+    optics: Optics = Optics()
+    tissue: Tissue = Tissue()
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,10 @@ class Experiment:
         return self.measured or self.rig.calibrate(np.random.default_rng(0))
 
     @property
+    def brightest_photons(self) -> float:
+        return paper_peak_photons(self.depth_sl) if self.peak_photons is None else self.peak_photons
+
+    @property
     def view(self) -> View:
         return View(self.rig.model.shape, self.optics.pixel_um, defocus_um=DEFOCUS_UM, slab_um=1)
 
@@ -71,8 +83,9 @@ class Experiment:
     def acquire(
         self, volume: Floats, rng: np.random.Generator, photons_per_unit: float | None = None
     ) -> Acquired:
-        peak = paper_peak_photons(self.depth_sl) if self.peak_photons is None else self.peak_photons
-        shot = self.rig.acquire(volume, peak, rng, photons_per_unit=photons_per_unit)
+        shot = self.rig.acquire(
+            volume, self.brightest_photons, rng, photons_per_unit=photons_per_unit
+        )
         if self.measured is None:
             return shot
         burst = np.rint(shot.burst + (self.measured.dark - self.rig.camera.bias_counts))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deep2live.arrays import Array, Counts, Floats
-from deep2live.calibration.calibration import Calibration
+from deep2live.calibration.calibration import Calibration, Provenance
 from deep2live.physics.emccd import Emccd
 from deep2live.physics.forward import ForwardModel
 from deep2live.physics.optics import Optics
@@ -50,7 +50,8 @@ class SimulatedRig:
         variance = np.maximum(self._on_thin_layer, 0) * (camera.excess_noise_squared / photons)
         seen = (self._on_thin_layer + noise * np.sqrt(variance)) * (photons / repeats)
         dark = camera.expose(np.zeros((8, *self.model.shape)), rng).mean(axis=0, dtype=np.float32)
-        return Calibration((seen * camera.counts_per_photon).astype(np.float32), dark)
+        counts = (seen * camera.counts_per_photon).astype(np.float32)
+        return Calibration(counts, dark, Provenance(simulated=True))
 
     def acquire(
         self,

@@ -122,7 +122,7 @@ def random_volume(conditions: Conditions, view: View, rng: Generator) -> Floats:
     """A specimen (plane, y, x) with something in view."""
     for _ in range(100):
         if conditions.specimens:
-            choice = conditions.specimens[rng.integers(len(conditions.specimens))]
+            choice = conditions.specimens[int(rng.integers(len(conditions.specimens)))]
         else:
             choice = str(rng.choice(list(_DEFAULT_MIX), p=list(_DEFAULT_MIX.values())))
         if isinstance(choice, Stack):
@@ -155,7 +155,7 @@ def _drawn(kind: str, view: View, rng: Generator) -> Floats:
 
 
 def _glow(shape: Shape, scale_px: float, strength: float, rng: Generator) -> Floats:
-    return np.exp(strength * smooth_field(shape, scale_px, rng))
+    return np.asarray(np.exp(strength * smooth_field(shape, scale_px, rng)))
 
 
 def _roughen(volume: Floats, rng: Generator) -> Floats:

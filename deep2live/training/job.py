@@ -37,7 +37,9 @@ def train_model(
             f"{recipe.architecture} one. Choose the same architecture."
         )
     torch.manual_seed(recipe.seed)
-    network = networks.build(recipe.architecture, channels, start_from and start_from.weights())
+    network = networks.build(
+        recipe.architecture, channels, start_from.weights() if start_from else None
+    )
     checkpoint = output.with_name(output.name + ".checkpoint")
     progress = train(network, recipe, conditions, checkpoint, workers, on_step)
     if is_main_process():

@@ -55,7 +55,7 @@ def choose(model: Model, shape: InputShape, requested: str = "auto") -> Choice:
                 f"Install the driver, or choose {CPU}."
             )
         return Choice(_checked(requested, model, shape), requested, "")
-    reasons = []
+    reasons: list[str] = []
     if gpu is not None and requested == "auto":
         for name in _GPU_REMEDIES:
             try:
@@ -87,7 +87,7 @@ def _checked(name: str, model: Model, shape: InputShape) -> Network:
             f"{name} failed: {error}. Update the NVIDIA driver, or choose another back end."
         ) from error
     expected = np.array(list(map(_open(CPU, model, shape), probes)))
-    error_share = np.linalg.norm(results - expected) / max(np.linalg.norm(expected), 1e-6)
+    error_share = np.linalg.norm(results - expected) / (np.linalg.norm(expected) + 1e-6)
     if not error_share < _MAX_RELATIVE_ERROR:
         raise BackendError(
             f"{name} differs from the CPU result by {error_share:.1%}. "

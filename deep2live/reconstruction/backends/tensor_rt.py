@@ -68,7 +68,7 @@ class Runner:
         device = _checked(cuda.cudaMalloc(4 * count))
         self._resources.callback(cuda.cudaFree, device)
         _required(self._context.set_tensor_address(tensor, device), f"bind its {tensor}")
-        pinned = np.frombuffer((ctypes.c_float * count).from_address(host), np.float32)
+        pinned = np.ctypeslib.as_array((ctypes.c_float * count).from_address(host))
         return pinned.reshape(shape), device
 
     def _copy(self, target: int, source: int, byte_count: int) -> None:

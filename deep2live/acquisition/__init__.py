@@ -1,0 +1,1 @@
+"""Running the microscope, and reprocessing what it recorded."""

@@ -1,0 +1,37 @@
+"""How a run is going, in the words that the window and the command line share."""
+
+import math
+
+from deep2live.acquisition.follower import LiveImage
+from deep2live.acquisition.run import Status
+
+
+def status_line(status: Status, backend: str, delay_ms: float) -> str:
+    return (
+        f"{status.frames_per_s:.1f} frames/s · delay {delay_ms:.0f} ms · buffer "
+        f"{status.buffer_fill:.0%} · lost frames {status.lost_frames} · flagged bursts "
+        f"{status.flagged_bursts} · {backend}"
+    )
+
+
+def burst_line(image: LiveImage) -> str:
+    support = image.result.support
+    line = f"burst {image.source_burst + 1} · order {image.record.verdict.name.lower()}"
+    return line if math.isnan(support) else f"{line} · support {support:.2f}"
+
+
+def warnings(status: Status, image: LiveImage | None) -> list[str]:
+    found = []
+    if image is not None and image.record.saturated_share > 0:
+        found.append(
+            f"{image.record.saturated_share:.2%} of the pixels saturate: use less light or gain."
+        )
+    if image is not None and not image.result.supported and not math.isnan(image.result.support):
+        found.append(
+            "Too little signal: do not trust this image. Use more light or a longer exposure."
+        )
+    if status.drift_px:
+        found.append(
+            f"The patterns have drifted about {status.drift_px:.1f} pixels: recalibrate soon."
+        )
+    return found

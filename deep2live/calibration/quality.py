@@ -1,0 +1,74 @@
+"""Whether a calibration is fit for use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from deep2live.arrays import blur
+from deep2live.calibration.calibration import Calibration
+from deep2live.errors import CalibrationError
+
+_MAX_SATURATED_SHARE = 0.001
+
+
+@dataclass(frozen=True)
+class Quality:
+    contrast: float  # (on - off) / (on + off)
+    uniformity: float  # the dim end of the lit field over the bright end
+    saturated_share: float
+    on_counts: float
+
+    @property
+    def advice(self) -> list[str]:
+        checks = [
+            (self.contrast < 0.5, "Contrast is low: refocus, or use larger cells."),
+            (self.uniformity < 0.4, "The field is uneven: centre the beam, or crop the camera."),
+            (self.saturated_share > 0, "A few pixels saturate: use a little less light."),
+        ]
+        return [advice for failed, advice in checks if failed]
+
+    def __str__(self) -> str:
+        return (
+            f"{'Usable' if self.advice else 'Good'}: contrast {self.contrast:.0%}, uniformity "
+            f"{self.uniformity:.0%}, saturated {self.saturated_share:.2%}. " + " ".join(self.advice)
+        ).strip()
+
+
+def require_unsaturated(saturated_share: float) -> None:
+    if saturated_share > _MAX_SATURATED_SHARE:
+        raise CalibrationError(
+            f"{saturated_share:.1%} of the pixels are saturated. Lower the laser power, "
+            "exposure or EM gain, and calibrate again."
+        )
+
+
+def require_light(on_counts: float, read_noise_counts: float) -> None:
+    if on_counts < 5 * max(read_noise_counts, 1):
+        raise CalibrationError(
+            f"The patterns are only {on_counts:.1f} counts above dark. Check the laser, the "
+            "shutter and the focus on the thin layer, and calibrate again."
+        )
+
+
+def judge(calibration: Calibration, saturated_share: float) -> Quality:
+    """Raises for a dark, saturated or unmodulated calibration."""
+    mean = blur(calibration.patterns.mean(axis=0), 2)
+    lit = mean > 0.15 * mean.max()
+    on_level = calibration.on_level[lit]
+    on_counts = float(np.median(on_level))
+    require_unsaturated(saturated_share)
+    require_light(on_counts, calibration.provenance.read_noise_counts or 0)
+
+    sample = calibration.patterns[:32]
+    off, on = np.percentile([blur(p, 0.7)[lit] / on_level for p in sample], [3, 97])
+    centred = sample - sample.mean(axis=0)
+    # Noise differs from pixel to pixel, whereas a pattern's cells span several.
+    coherence = (centred[..., 1:] * centred[..., :-1]).sum() / max((centred**2).sum(), 1e-30)
+    contrast = float((on - off) / (on + max(off, 0)))
+    if contrast < 0.15 or coherence < 0.2:
+        raise CalibrationError(
+            "The patterns do not modulate the light. Check the trigger cable from the camera to "
+            "the DMD and the focus on the thin layer, and calibrate again."
+        )
+    dim, bright = np.percentile(on_level, [5, 95])
+    return Quality(min(contrast, 1), float(dim / bright), saturated_share, on_counts)

@@ -1,0 +1,46 @@
+"""The command line. Commands import what they need when they run, which keeps --help quick."""
+
+import signal
+import sys
+
+import typer
+
+from deep2live.cli import imaging, models, sessions, setup
+from deep2live.cli.common import STOP_SIGNALS, say
+from deep2live.errors import Deep2LiveError
+
+app = typer.Typer(
+    help="Live de-scattering for patterned temporal-focusing microscopes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    imaging.live,
+    imaging.replay,
+    setup.doctor,
+    setup.calibrate,
+    setup.patterns,
+    sessions.reconstruct,
+    sessions.inspect,
+    sessions.export,
+    models.simulate,
+    models.train,
+    models.evaluate,
+    models.import_model,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    for number in STOP_SIGNALS:  # as for Ctrl-C, so that `finally` closes the shutter
+        signal.signal(number, signal.default_int_handler)
+    try:
+        app()
+    except Deep2LiveError as error:
+        say(f"Error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        say(f"Error: {error}. Check the path, its permissions and the free space.")
+        sys.exit(1)

@@ -1,0 +1,52 @@
+"""Options and output that several commands share."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+
+RigOption = Annotated[
+    Path | None, Option(help="A TOML profile or a Micro-Manager .cfg. Default: the mock rig.")
+]
+CalibrationOption = Annotated[
+    Path | None, Option(help="A calibration, or a session that holds one.")
+]
+PatternsOption = Annotated[
+    Path | None, Option(help="The patterns as the camera saw them, in counts.")
+]
+DarkOption = Annotated[Path | None, Option(help="Dark frames, in counts.")]
+VariableOption = Annotated[
+    str | None, Option(help="Which array to read, if the file holds several.")
+]
+MethodOption = Annotated[
+    str | None, Option(help="deep2live (default), mean, deep, deep-wavelet, or a model file.")
+]
+BackendOption = Annotated[str, Option(help="auto, tensorrt, torch-cuda or onnxruntime.")]
+JsonOption = Annotated[bool, Option("--json", help="Print the result as JSON on standard output.")]
+
+
+def say(message: str) -> None:
+    """Messages go to standard error, which leaves standard output for results."""
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, total, detail="")`."""
+    from rich.console import Console
+    from rich.progress import Progress, TextColumn
+
+    columns = (*Progress.get_default_columns(), TextColumn("{task.fields[detail]}", markup=False))
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(title, total=None, detail="")
+
+        def update(done: float, total: float, detail: str = "") -> None:
+            progress.update(task, completed=done, total=total, detail=detail)
+
+        yield update

@@ -1,0 +1,156 @@
+"""`reconstruct`, `inspect` and `export`: working with saved data."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from deep2live.cli.common import (
+    BackendOption,
+    CalibrationOption,
+    DarkOption,
+    JsonOption,
+    MethodOption,
+    PatternsOption,
+    VariableOption,
+    progress_bar,
+    say,
+)
+
+SessionArgument = Annotated[Path, Argument(help="A session, or a Zarr from `reconstruct`.")]
+
+
+def reconstruct(
+    source: Annotated[
+        Path, Argument(metavar="INPUT", help="A session, TIFF, folder, .npy, HDF5 or .mat.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="A new .tif or .zarr.")],
+    calibration: CalibrationOption = None,
+    patterns: PatternsOption = None,
+    dark: DarkOption = None,
+    method: MethodOption = None,
+    backend: BackendOption = "auto",
+    variable: VariableOption = None,
+    patterns_variable: VariableOption = None,
+    dark_variable: VariableOption = None,
+    pattern_axis: Annotated[
+        int | None, Option(help="Which frame axis the patterns run along, from 0.")
+    ] = None,
+    drop_incomplete: Annotated[
+        bool, Option("--drop-incomplete", help="Leave out a last, unfinished burst.")
+    ] = False,
+    burst_frames: Annotated[
+        int | None, Option(min=1, help="Frames per burst, if there is no calibration.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(help="The address of a dask.distributed scheduler.")
+    ] = None,
+) -> None:
+    """De-scatter saved bursts. Run it again to resume after an interruption."""
+    from deep2live.acquisition.reprocess import Job, reprocess
+    from deep2live.reconstruction.reconstructor import METHODS, MIN_SUPPORT
+
+    method = method or "deep2live"
+    job = Job(
+        source.resolve(),
+        calibration and calibration.resolve(),
+        patterns and patterns.resolve(),
+        dark and dark.resolve(),
+        method if method in METHODS else str(Path(method).resolve()),
+        backend,
+        variable,
+        patterns_variable,
+        dark_variable,
+        pattern_axis,
+        drop_incomplete,
+        burst_frames,
+    )
+    with progress_bar("Reconstructing") as update:
+        outcome = reprocess(job, output, scheduler, update)
+    resumed = f", resumed after {outcome.resumed_from}" if outcome.resumed_from else ""
+    say(
+        f"Wrote {output}: {outcome.bursts} bursts by {method} on {outcome.backend}{resumed}. "
+        f"{outcome.backend_note}"
+    )
+    if outcome.flagged:
+        say(
+            f"The pattern order slipped in bursts {_ranges(outcome.flagged)}; the true order "
+            "was used."
+        )
+    if outcome.unverified:
+        say(f"The pattern order could not be checked in {outcome.unverified} of them.")
+    if weak := [index for index, support in enumerate(outcome.support) if support < MIN_SUPPORT]:
+        say(
+            f"Bursts {_ranges(weak)} hold too little signal to support an image. Do not trust them."
+        )
+
+
+def inspect(session: SessionArgument, as_json: JsonOption = False) -> None:
+    """Summarise a session and verify every checksum."""
+    from deep2live.storage.summary import summarise
+
+    summary = summarise(session)
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        height, width = summary["shape"]
+        simulated = ", simulated" * summary["simulated"]
+        print(
+            f"{summary['bursts']} bursts of {summary['pattern_count']} x {height} x "
+            f"{width}{simulated}"
+        )
+        print(f"Started {summary['started']} with {summary['software']}")
+        print(
+            f"{summary['reconstructed']} reconstructed by {summary['method']} on "
+            f"{summary['backend']}"
+        )
+        for title, key in [
+            ("Order slipped", "flagged"),
+            ("Order unknown", "unverified"),
+            ("Unsupported", "unsupported"),
+        ]:
+            if summary[key]:
+                print(f"{title}: bursts {_ranges(summary[key])}")
+        if summary["leftover_frames"]:
+            print(f"{summary['leftover_frames']} frames of an unfinished burst are kept")
+        for part, bursts in summary["damaged"].items():
+            where = "" if part in ("calibration", "leftover") else f" of bursts {_ranges(bursts)}"
+            print(f"Problem: the {part} data{where} is damaged or missing. Restore it from a copy.")
+        if not summary["complete"]:
+            print(
+                "Problem: the run did not end normally. "
+                f"{summary['error'] or 'It crashed, or is still going.'}"
+            )
+        elif not summary["damaged"]:
+            print("Complete, and every checksum is right.")
+    raise Exit(0 if summary["complete"] and not summary["damaged"] else 1)
+
+
+def export(
+    session: SessionArgument,
+    output: Annotated[Path, Option("--output", "-o", help="A new .ome.tif or .nwb.")],
+    raw: Annotated[
+        bool, Option("--raw", help="Export the camera's frames, not the images.")
+    ] = False,
+) -> None:
+    """Write a session as OME-TIFF or NWB."""
+    from deep2live.storage import export as exporting
+    from deep2live.storage.session import open_session
+
+    opened = open_session(session)
+    with progress_bar("Exporting") as update:
+        exporting.export(opened, output, raw=raw, on_progress=update)
+    left_out = opened.burst_count % opened.info.plane_count
+    say(
+        f"Wrote {output}."
+        + (f" It lacks the {left_out} bursts of the unfinished stack." if left_out else "")
+    )
+
+
+def _ranges(indices: list[int]) -> str:
+    """Such as "0-3, 7"."""
+    members = set(indices)
+    starts = (index for index in indices if index - 1 not in members)
+    ends = (index for index in indices if index + 1 not in members)
+    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))

@@ -1,0 +1,47 @@
+"""Pause, step, seek and loop for a replay."""
+
+from collections.abc import Callable
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QCheckBox, QHBoxLayout, QLabel, QPushButton, QSlider, QWidget
+
+from deep2live.hardware.replay import Playhead
+
+
+class Transport(QWidget):
+    def __init__(self, playhead: Playhead, ensure_running: Callable[[], None]) -> None:
+        super().__init__()
+        self._playhead, self._ensure_running = playhead, ensure_running
+        self.pause = QPushButton("Pause")
+        self.pause.setCheckable(True)
+        self.pause.clicked.connect(lambda checked: setattr(playhead, "paused", checked))
+        self.step = QPushButton("Step")
+        self.step.clicked.connect(self._step)
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.actionTriggered.connect(self._seek)
+        self.loop = QCheckBox("Loop")
+        self.loop.toggled.connect(lambda checked: setattr(playhead, "looping", checked))
+        self._position = QLabel()
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self.pause, self.step, self.slider, self._position, self.loop):
+            layout.addWidget(widget)
+
+    def refresh(self, shown_burst: int | None, *, locked: bool) -> None:
+        count = self._playhead.session.burst_count
+        self.slider.setMaximum(count - 1)
+        self.pause.setChecked(self._playhead.paused)
+        for control in (self.slider, self.loop):  # a jump would put the copy out of order
+            control.setEnabled(not locked)
+        if shown_burst is not None:
+            self._position.setText(f"{shown_burst + 1} / {count}")
+            if not self.slider.isSliderDown():
+                self.slider.setValue(shown_burst)
+
+    def _step(self) -> None:
+        self._playhead.step()
+        self._ensure_running()
+
+    def _seek(self) -> None:
+        self._playhead.seek(self.slider.sliderPosition())
+        self._ensure_running()

@@ -1,0 +1,1 @@
+"""Devices, all driven through the Micro-Manager core."""

@@ -1,0 +1,162 @@
+"""The four ways to make a DMD show one pattern per frame."""
+
+import time
+
+import numpy as np
+from pymmcore_plus import CMMCorePlus, DeviceType
+
+from deep2live.arrays import Array, Shape
+from deep2live.calibration.patterns import Masks
+from deep2live.errors import RigError
+from deep2live.hardware.devices import facts_about, find_device, set_properties
+from deep2live.hardware.profile import DmdProfile
+
+_BUSY_TIMEOUT_S = 30
+
+
+class Dmd:
+    """A DMD that was programmed outside Micro-Manager, and that the camera's trigger advances."""
+
+    follows_trigger = True
+
+    def __init__(self, core: CMMCorePlus, profile: DmdProfile) -> None:
+        self._core, self._profile = core, profile
+        self.shape: Shape | None = profile.mirrors and profile.mirrors[::-1]
+
+    def problems(self, count: int) -> list[str]:
+        return []
+
+    def load(self, count: int, masks: Masks | None) -> None:
+        """Upload the set. Modes that cannot take images ignore `masks`."""
+
+    def arm(self) -> None:
+        """Start again from the first pattern."""
+
+    def disarm(self) -> None:
+        pass
+
+    def step_to(self, pattern: int) -> None:
+        """Only called when the DMD does not follow the trigger."""
+
+
+class PropertySequenceDmd(Dmd):
+    """The patterns are stored in the device, and a sequenced property chooses among them."""
+
+    def __init__(self, core: CMMCorePlus, profile: DmdProfile) -> None:
+        super().__init__(core, profile)
+        label, name = str(profile.device), str(profile.sequence_property)
+        if label not in core.getLoadedDevices() or not core.hasProperty(label, name):
+            raise RigError(
+                f"The rig has no {label} with a property {name}. Correct the profile's [dmd]."
+            )
+        self._property = label, name
+        set_properties(core, label, profile.properties)
+
+    def problems(self, count: int) -> list[str]:
+        states = self._profile.states
+        if states is not None and len(states) != count:
+            return [
+                f"dmd.states lists {len(states)} states for {count} patterns. List one for each."
+            ]
+        sequenceable = self._core.isPropertySequenceable(*self._property)
+        return _length_problems(
+            self._core.getPropertySequenceMaxLength(*self._property) if sequenceable else 0, count
+        )
+
+    def load(self, count: int, masks: Masks | None) -> None:
+        self._states = [str(state) for state in self._profile.states or range(count)]
+
+    def arm(self) -> None:
+        self._core.loadPropertySequence(*self._property, self._states)
+        self._core.startPropertySequence(*self._property)
+
+    def disarm(self) -> None:
+        self._core.stopPropertySequence(*self._property)
+
+
+class SoftwareDmd(Dmd):
+    """An SLM that is sent each image in turn. Slow, but it needs no trigger."""
+
+    follows_trigger = False
+
+    def __init__(self, core: CMMCorePlus, profile: DmdProfile) -> None:
+        super().__init__(core, profile)
+        label = find_device(core, DeviceType.SLM, "dmd.device", profile.device, core.getSLMDevice())
+        if label is None:
+            raise RigError(
+                "The rig has no SLM device. Add the DMD to the configuration, or set dmd.mode to "
+                '"external" or "property-sequence" in a rig profile.'
+            )
+        self.label = label
+        self.shape = core.getSLMHeight(label), core.getSLMWidth(label)
+        self._on_value = np.uint8(profile.on_value or facts_about(core, label).on_value)
+        self._masks: Masks | None = None
+        set_properties(core, label, profile.properties)  # trigger settings must precede an upload
+
+    def load(self, count: int, masks: Masks | None) -> None:
+        self._masks = masks
+
+    def step_to(self, pattern: int) -> None:
+        assert self._masks is not None
+        self.show(self._masks[pattern])
+
+    def show(self, mask: Masks) -> None:
+        self._core.setSLMImage(self.label, self._image(mask))
+        self._core.displaySLMImage(self.label)
+        self._wait()
+
+    def _image(self, mask: Masks) -> Array:
+        return np.ascontiguousarray(mask * self._on_value, np.uint8)
+
+    def _wait(self) -> None:
+        # waitForDevice would hold the device's lock, and so block a stop.
+        deadline_s = time.monotonic() + _BUSY_TIMEOUT_S
+        while self._core.deviceBusy(self.label):
+            if time.monotonic() > deadline_s:
+                raise RigError(
+                    f"{self.label} stayed busy for {_BUSY_TIMEOUT_S} s. Switch it off and on."
+                )
+            time.sleep(0.001)
+
+
+class SlmSequenceDmd(SoftwareDmd):
+    """An SLM that holds the whole set, and that the camera's trigger advances."""
+
+    follows_trigger = True
+
+    def problems(self, count: int) -> list[str]:
+        try:
+            limit = self._core.getSLMSequenceMaxLength(self.label)
+        except RuntimeError:  # the only way that the core says "not sequenceable"
+            limit = 0
+        return _length_problems(limit, count)
+
+    def load(self, count: int, masks: Masks | None) -> None:
+        assert masks is not None
+        self._core.loadSLMSequence(self.label, [self._image(mask).tobytes() for mask in masks])
+        self._wait()
+
+    def arm(self) -> None:
+        self._core.startSLMSequence(self.label)
+
+    def disarm(self) -> None:
+        self._core.stopSLMSequence(self.label)
+
+
+def _length_problems(limit: int, count: int) -> list[str]:
+    if limit == 0:
+        return [
+            "The DMD cannot run a hardware sequence. "
+            'Set its trigger properties, or dmd.mode = "software".'
+        ]
+    if limit < count:
+        return [f"The DMD holds {limit} patterns, not {count}. Lower patterns.count."]
+    return []
+
+
+MODES: dict[str, type[Dmd]] = {
+    "slm-sequence": SlmSequenceDmd,
+    "property-sequence": PropertySequenceDmd,
+    "external": Dmd,
+    "software": SoftwareDmd,
+}

@@ -1,0 +1,158 @@
+"""The mock EMCCD. It images whatever the mock DMD shows at the moment of each exposure."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from deep2live.arrays import Array, Counts, Shape, bin_mean
+from deep2live.hardware.mock.bench import Bench
+from deep2live.hardware.python_devices import CameraDevice
+from deep2live.physics import anatomy
+from deep2live.physics.emccd import Emccd
+
+# Micro-Manager property: the scene's field, how to read it from text, and its allowed values.
+_SCENE_PROPERTIES: dict[str, tuple[str, Callable[[Any], Any], Sequence[str] | None]] = {
+    "Specimen": ("specimen", str, list(anatomy.KINDS)),
+    "Slide": ("slide", str, ["specimen", "thin-layer"]),
+    "DepthSL": ("depth_sl", float, None),
+    "PeakPhotons": ("peak_photons", float, None),
+    "Seed": ("seed", int, None),
+    "DmdRotationDeg": ("rotation_deg", float, None),
+    "DmdMirrored": ("mirrored", lambda text: str(text) == "1", ["0", "1"]),
+    "Vignetting": ("vignetting", float, None),
+}
+
+
+class MockCamera(CameraDevice):
+    def __init__(self) -> None:
+        super().__init__()
+        self._bench, self._sensor = Bench(), Emccd()
+        self._rng = np.random.default_rng(0)
+        self._exposure_ms, self._binning = 17.8, 1
+        self._roi: tuple[int, int, int, int] | None = None
+        self._rendered: dict[int, tuple[Array, Counts]] = {}
+        for name, (field, parse, allowed) in _SCENE_PROPERTIES.items():
+            self._register_scene_property(name, field, parse, allowed)
+        self.register_property(
+            "SensorSize",
+            getter=lambda _: "{1}x{0}".format(*self._bench.scene.sensor_shape),
+            setter=lambda _, size: self._change(
+                sensor_shape=tuple(map(int, size.split("x")[::-1]))
+            ),
+        )
+        self.register_property(
+            "EMGain", getter=lambda _: str(int(self._sensor.em_gain)), setter=MockCamera._set_gain
+        )
+        self.register_property(
+            "Mode", default_value="simulate", allowed_values=["simulate", "prerendered"]
+        )
+        self.register_property("FrameCounter", default_value="off", allowed_values=["off", "on"])
+
+    def _register_scene_property(
+        self, name: str, field: str, parse: Callable[[Any], Any], allowed: Sequence[str] | None
+    ) -> None:
+        def read(_: MockCamera) -> str:
+            value = getattr(self._bench.scene, field)
+            return str(int(value) if isinstance(value, bool) else value)
+
+        self.register_property(
+            name,
+            getter=read,
+            setter=lambda _, text: self._change(**{field: parse(text)}),
+            allowed_values=allowed,
+        )
+
+    def _change(self, **fields: Any) -> None:
+        self._bench.scene = replace(self._bench.scene, **fields)
+
+    def _set_gain(self, gain: str) -> None:
+        self._sensor = Emccd(em_gain=min(max(float(gain), 1), 1000))
+
+    def get_exposure(self) -> float:
+        return self._exposure_ms
+
+    def set_exposure(self, exposure: float) -> None:
+        self._exposure_ms = float(exposure)  # it is text when it comes from a .cfg
+
+    def get_binning(self) -> int:
+        return self._binning
+
+    def set_binning(self, binning: int) -> None:
+        self._binning, self._roi = int(binning), None
+
+    def get_roi(self) -> tuple[int, int, int, int]:
+        height, width = self._bench.scene.sensor_shape
+        return self._roi or (0, 0, width // self._binning, height // self._binning)
+
+    def set_roi(self, x: int, y: int, width: int, height: int) -> None:
+        sensor_height, sensor_width = (
+            size // self._binning for size in self._bench.scene.sensor_shape
+        )
+        if min(x, y) < 0 or x + width > sensor_width or y + height > sensor_height:
+            raise ValueError(
+                f"it reaches past the sensor's {sensor_width} x {sensor_height} pixels"
+            )
+        self._roi = x, y, width, height
+
+    def clear_roi(self) -> None:
+        self._roi = None
+
+    def shape(self) -> Shape:
+        _, _, width, height = self.get_roi()
+        return height, width
+
+    def dtype(self) -> DTypeLike:
+        return np.uint16
+
+    def start_sequence(
+        self, n: int | None, get_buffer: Callable[[Sequence[int], DTypeLike], Array]
+    ) -> Iterator[Mapping[str, Any]]:
+        bench, faults = self._bench, self._bench.faults
+        prerendered = self.get_property_value("Mode") == "prerendered"
+        counted = self.get_property_value("FrameCounter") == "on"
+        self._rendered.clear()
+        # Calibrating should not keep anyone waiting, so the thin layer is read out at once.
+        period_s = 0 if bench.scene.slide == "thin-layer" else self._exposure_ms / 1000
+        start_s, exposure_number = time.monotonic(), 0
+        for index in itertools.islice(itertools.count(), n):
+            if index == faults.camera_fails_at:
+                return
+            if index == faults.trigger_stops_at:
+                time.sleep(20)
+                return
+            bench.stalled |= index == faults.dmd_stops_at
+            if index in faults.lose_frames:
+                bench.trigger()
+                exposure_number += 1
+            lit = bench.shutter_open and not (index == 0 and faults.dark_first_frame)
+            frame = self.expose(lit, index * period_s, prerendered)
+            if index + 1 not in faults.double_frames:
+                bench.trigger()
+            exposure_number += 1
+            if (wait_s := start_s + (index + 1) * period_s - time.monotonic()) > 0:
+                time.sleep(wait_s)
+            get_buffer(frame.shape, np.uint16)[:] = frame
+            yield {"FrameNr": exposure_number} if counted else {}
+
+    def expose(self, lit: bool, time_s: float, prerendered: bool) -> Counts:
+        """A pre-rendered frame is drawn once for each pattern, noise and all."""
+        if not lit:
+            return self._sensor.expose(np.zeros(self.shape()), self._rng)
+        mirrors = self._bench.showing()
+        if id(mirrors) in self._rendered:
+            return self._rendered[id(mirrors)][1]
+        photons = self._bench.imager.photons_per_ms(mirrors, time_s) * self._exposure_ms
+        if self._binning > 1:
+            photons = bin_mean(photons, self._binning) * self._binning**2
+        x, y, width, height = self.get_roi()
+        frame = self._sensor.expose(
+            photons[y : y + height, x : x + width], self._rng, self._exposure_ms / 1000
+        )
+        if prerendered:
+            self._rendered[id(mirrors)] = mirrors, frame
+        return frame

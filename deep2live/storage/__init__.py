@@ -1,0 +1,1 @@
+"""Sessions and calibrations in Zarr, and other people's file formats."""

@@ -1,0 +1,104 @@
+"""Sessions as OME-TIFF or NWB, written one burst at a time."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from deep2live.arrays import Array
+from deep2live.errors import InputError
+from deep2live.files import replacing, require_new
+from deep2live.storage.formats.tiff import SUFFIXES as TIFF_SUFFIXES
+from deep2live.storage.session import Session
+
+OnProgress = Callable[[int, int], None]  # done, total
+_CLASSIC_TIFF_BYTES = 2**32 - 2**28
+
+
+def export(
+    session: Session, path: Path, *, raw: bool = False, on_progress: OnProgress = lambda *_: None
+) -> None:
+    """Write whole time points: the reconstructions, or with `raw` the camera's frames."""
+    writers = {**dict.fromkeys(TIFF_SUFFIXES, _write_tiff), ".nwb": _write_nwb}
+    if path.suffix.lower() not in writers:
+        raise InputError(f"{path} has no suffix that can be exported. Use .ome.tif or .nwb.")
+    require_new(path)
+    planes = session.info.plane_count
+    count = session.burst_count // planes * planes
+    if count == 0:
+        raise InputError(
+            f"{session.path} holds no whole time point, so there is nothing to export."
+        )
+    if not raw and len(session.support) < count:
+        raise InputError(
+            f"Only {len(session.support)} of the {count} bursts in {session.path} are "
+            "reconstructed. "
+            "Run `deep2live reconstruct` on it and export the result, or add --raw."
+        )
+
+    def bursts() -> Iterator[Array]:
+        for index in range(count):
+            yield session.burst(index) if raw else session.image(index)[None]
+            on_progress(index + 1, count)
+
+    shape = (count // planes, planes, session.info.pattern_count if raw else 1, *session.info.shape)
+    with replacing(path) as scratch:
+        writers[path.suffix.lower()](session, bursts(), shape, raw, scratch)
+
+
+def _description(session: Session) -> str:
+    fields = session.info.model_dump(
+        mode="json", include={"simulated", "software", "method", "model_sha256"}
+    )
+    support = [
+        None if np.isnan(value) else round(value, 3) for value in session.support[:].tolist()
+    ]
+    return json.dumps(fields | {"flagged": session.flagged, "support": support})
+
+
+def _write_tiff(
+    session: Session, bursts: Iterator[Array], shape: tuple[int, ...], raw: bool, path: Path
+) -> None:
+    info, times_s = session.info, session.burst_times_s
+    metadata: dict[str, Any] = {"axes": "TZCYX", "Description": _description(session)}
+    sizes = {
+        "PhysicalSizeX": info.pixel_um,
+        "PhysicalSizeY": info.pixel_um,
+        "PhysicalSizeZ": info.step_um,
+    }
+    metadata |= {name: abs(size) for name, size in sizes.items() if size}
+    if np.isfinite(times_s).all():
+        starts_s = times_s[: shape[0] * shape[1]]
+        if shape[0] > 1:
+            metadata["TimeIncrement"] = float(np.diff(starts_s[:: shape[1]]).mean())
+        if not raw:  # one entry per raw frame would make the header grow 32 times as fast
+            metadata["Plane"] = {"DeltaT": starts_s.tolist()}
+    dtype = np.dtype("uint16" if raw else "float32")
+    # Without Bio-Formats, Fiji reads the pixel size from the plain resolution tags.
+    per_cm = info.pixel_um and 1e4 / info.pixel_um
+    tifffile.imwrite(
+        path,
+        (frame for burst in bursts for frame in burst),
+        shape=shape,
+        dtype=dtype,
+        photometric="minisblack",
+        ome=True,
+        bigtiff=math.prod(shape) * dtype.itemsize > _CLASSIC_TIFF_BYTES,
+        metadata=metadata,
+        resolution=(per_cm, per_cm) if per_cm else None,
+        resolutionunit="CENTIMETER" if per_cm else None,
+    )
+
+
+def _write_nwb(
+    session: Session, bursts: Iterator[Array], shape: tuple[int, ...], raw: bool, path: Path
+) -> None:
+    try:
+        from deep2live.storage import nwb
+    except ImportError as error:
+        raise InputError("NWB needs pynwb. Install deep2live's `nwb` extra.") from error
+    nwb.write(session, bursts, shape, raw, _description(session), path)

@@ -1,0 +1,127 @@
+"""Reading a session, whether it is finished, crashed or still being written."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+
+from deep2live.arrays import Array, Counts, Floats
+from deep2live.calibration.calibration import Calibration
+from deep2live.calibration.order import Verdict
+from deep2live.errors import InputError, StorageError
+from deep2live.storage.calibration_file import load_calibration
+from deep2live.storage.session_format import BurstRecord, SessionInfo
+from deep2live.storage.zarr_io import LazyArray, read_header
+
+
+class Session:
+    """A snapshot: open it again to see bursts that were recorded since.
+
+    Burst `i` is time point `i // plane_count` and plane `i % plane_count`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        header = read_header(path)
+        if header["kind"] == "calibration":
+            raise InputError(f"{path} is a calibration. Give a recorded session.")
+        self.path, self.info = path, SessionInfo.model_validate(header)
+        # Lengths are read in the reverse of the order that a writer publishes them in.
+        self.support = LazyArray(path / "log/support")
+        self.reconstruction = LazyArray(path / "reconstruction/0")
+        self._burst_log = LazyArray(path / "log/bursts")
+        self._frame_log = LazyArray(path / "log/frames")
+        self.burst_count = len(self._burst_log)
+
+    @cached_property
+    def raw(self) -> LazyArray:
+        """Whole time points: (t, frame, z, y, x)."""
+        return LazyArray(self._raw_path())
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        return load_calibration(self.path) if (self.path / "calibration").exists() else None
+
+    @property
+    def flagged(self) -> list[int]:
+        """Bursts in which the pattern order slipped."""
+        return [index for index, verdict in enumerate(self.verdicts) if verdict is Verdict.SLIPPED]
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return [Verdict(int(code)) for code in self._burst_log[:, 0]]
+
+    @property
+    def leftover(self) -> tuple[Counts, Array] | None:
+        """Frames after the last whole burst, and the patterns that should have lit them."""
+        folder = self.path / "leftover"
+        if not (folder / "frames/zarr.json").exists():
+            return None
+        frames = LazyArray(folder / "frames")[:]
+        return (frames, LazyArray(folder / "patterns")[: len(frames)]) if len(frames) else None
+
+    def burst(self, index: int) -> Counts:
+        """The frames of any recorded burst in arrival order, also in an unfinished stack."""
+        time, plane = divmod(range(self.burst_count)[index], self.info.plane_count)
+        return self._all_raw[time, :, plane]
+
+    def image(self, index: int) -> Floats:
+        time, plane = divmod(range(len(self.support))[index], self.info.plane_count)
+        return self._all_images[time, 0, plane]
+
+    def record(self, index: int) -> BurstRecord:
+        index = range(self.burst_count)[index]
+        verdict, saturated_share = self._burst_log[index][:2]
+        order, camera_time_s, host_time_s = self._frame_log[index].T[:3]
+        return BurstRecord(
+            order.astype(int), Verdict(int(verdict)), saturated_share, camera_time_s, host_time_s
+        )
+
+    @property
+    def burst_times_s(self) -> Array:
+        """The host time of each burst's first frame."""
+        return self._frame_log[: self.burst_count, 0, 2]
+
+    def damage(self) -> dict[str, list[int]]:
+        """Read everything, and list by part the bursts that are missing or fail their checksum."""
+        parts: dict[str, tuple[Callable[[int], object], int]] = {
+            "raw": (self.burst, self.burst_count if self.info.kind == "session" else 0),
+            "reconstruction": (lambda i: (self.image(i), self.support[i]), len(self.support)),
+            "log": (self.record, self.burst_count),
+            "calibration": (lambda _: self.calibration, 1),
+            "leftover": (lambda _: self.leftover, 1),
+        }
+        with ThreadPoolExecutor(4) as pool:
+            failures = {
+                part: [
+                    i for i, bad in enumerate(pool.map(_fails, [read] * count, range(count))) if bad
+                ]
+                for part, (read, count) in parts.items()
+            }
+        return {part: indices for part, indices in failures.items() if indices}
+
+    def _raw_path(self) -> Path:
+        if self.info.kind != "session":
+            raise InputError(f"{self.path} holds images but no raw frames. Give the original data.")
+        return self.path / "raw/0"
+
+    @cached_property
+    def _all_raw(self) -> LazyArray:
+        return LazyArray(self._raw_path(), self.burst_count // self.info.plane_count + 1)
+
+    @cached_property
+    def _all_images(self) -> LazyArray:
+        return LazyArray(
+            self.path / "reconstruction/0", self.burst_count // self.info.plane_count + 1
+        )
+
+
+def _fails(read: Callable[[int], object], index: int) -> bool:
+    try:
+        read(index)
+    except (StorageError, InputError):
+        return True
+    return False
+
+
+def open_session(path: str | Path) -> Session:
+    return Session(Path(path))

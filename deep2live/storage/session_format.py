@@ -1,0 +1,45 @@
+"""What a session's header and logs hold. docs/sessions.md describes the whole format."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from deep2live.arrays import Array
+from deep2live.calibration.order import Verdict
+
+FRAME_COLUMNS = ("pattern", "camera_time_s", "host_time_s")
+BURST_COLUMNS = ("verdict", "saturated_share")
+
+
+class SessionInfo(BaseModel, frozen=True):
+    """A "reconstruction" is a session without raw frames, as `reconstruct` writes."""
+
+    kind: Literal["session", "reconstruction"] = "session"
+    pattern_count: int
+    shape: tuple[int, int]
+    plane_count: int = 1
+    pixel_um: float | None = None
+    step_um: float | None = None
+    burst_s: float | None = None  # nominal; the frame log has the measured times
+    simulated: bool = False
+    started: datetime = Field(default_factory=lambda: datetime.now().astimezone())
+    software: str
+    method: str
+    backend: str
+    model_sha256: str | None
+    settings: dict[str, Any] = {}
+    complete: bool = False
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class BurstRecord:
+    """Host times count from the session's start. Times that are not known are NaN."""
+
+    order: Array
+    verdict: Verdict
+    saturated_share: float
+    camera_time_s: Array
+    host_time_s: Array
