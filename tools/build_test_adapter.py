@@ -28,20 +28,9 @@ if __name__ == "__main__":
         headers = next(Path(folder).glob("*/subprojects/mmdevice"))
         code = [ROOT / "tests/hardware/adapter/TestRig.cpp", *headers.glob("*.cpp")]
         flags = ["-std=c++17", "-shared", "-fPIC", "-pthread", "-w", f"-I{headers}"]
-        subprocess.run(
-            ["g++", *flags, *code, "-o", output / "libmmgr_dal_TestRig.so.0"], check=True
-        )
-    # An adapter from an older Micro-Manager, for the test of that error.
-    old = """extern "C" long GetModuleVersion() { return 10; }
-             extern "C" long GetDeviceInterfaceVersion() { return 71; }"""
-    command = [
-        "g++",
-        "-shared",
-        "-fPIC",
-        "-x",
-        "c++",
-        "-",
-        "-o",
-        output / "libmmgr_dal_OldRig.so.0",
-    ]
-    subprocess.run(command, input=old, text=True, check=True)
+        compile_to = ["g++", *flags, *code, "-o"]
+        subprocess.run([*compile_to, output / "libmmgr_dal_TestRig.so.0"], check=True)
+        # The same adapter as an older Micro-Manager would have built it, to test that error.
+        header = headers / "MMDevice.h"
+        header.write_text(re.sub(r"(DEVICE_INTERFACE_VERSION) \d+", r"\1 71", header.read_text()))
+        subprocess.run([*compile_to, output / "libmmgr_dal_OldRig.so.0"], check=True)

@@ -76,10 +76,10 @@ class Worker:
             length = calibration.count if calibration else job.burst_frames or source.frame_axes[-1]
             burst_shape = (length, *source.shape[-2:])
             try:
+                numbers = source.burst_frames(length, job.pattern_axis, job.drop_incomplete)
                 if calibration is not None:
                     calibration.require_fit(burst_shape)
                     self._matcher = PatternMatcher(calibration)
-                numbers = source.burst_frames(length, job.pattern_axis, job.drop_incomplete)
             except BaseException:
                 self._files.close()
                 raise

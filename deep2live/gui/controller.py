@@ -13,6 +13,7 @@ from deep2live.hardware.rig import device_errors
 
 class Controller:
     def __init__(self, microscope: Microscope) -> None:
+        microscope.prepare()
         self.microscope = microscope
         self.run: Run | None = None
         self.message = ""

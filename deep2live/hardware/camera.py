@@ -61,7 +61,11 @@ class Camera:
     @property
     def region(self) -> Region:
         binning = self.binning
-        x, y, width, height = (size * binning for size in self._core.getROI())
+        try:
+            roi = tuple(self._core.getROI())
+        except RuntimeError:  # a camera that has no regions
+            roi = (0, 0, *self.shape[::-1])
+        x, y, width, height = (size * binning for size in roi)
         return Region(x=x, y=y, width=width, height=height, binning=binning)
 
     @property

@@ -7,6 +7,7 @@ from pathlib import Path
 # With Qt signals, a device event on the capture thread would depend on the window.
 os.environ.setdefault("PYMM_SIGNALS_BACKEND", "psygnal")
 
+from pymmcore import CMMCore
 from pymmcore_plus import CMMCorePlus, find_micromanager
 
 from deep2live.errors import RigError
@@ -48,7 +49,7 @@ def new_core(profile: Profile, *, python_devices: bool) -> CMMCorePlus:
     )
     core.enableStderrLog(False)
     # Nothing here listens to events, and one that arrives while Python exits aborts the process.
-    core.registerCallback(None)
+    CMMCore.registerCallback(core, None)  # type: ignore[arg-type]
     return core
 
 

@@ -11,7 +11,7 @@ from deep2live.physics.optics import Optics, excitation_psf
 from deep2live.physics.scattering import Scattering, Tissue
 
 _COARSE_PX = 4
-_NEAR_RADIUS_PX = 24
+_NEAR_RADIUS_PX = 28
 
 
 class ForwardModel:

@@ -100,6 +100,11 @@ class Reconstructor:
         in_order = np.arange(len(frames))
         if order is None:
             order = in_order
+        elif order.shape != in_order.shape or not np.isin(order, [-1, *in_order]).all():
+            raise InputError(
+                f"The order must give one pattern number from 0 to {len(frames) - 1} for each "
+                "frame, or -1 for a dark one."
+            )
         elif not np.array_equal(np.sort(order), in_order):
             frames, order = one_frame_per_pattern(frames, order), in_order
         stream = BurstStream(self)

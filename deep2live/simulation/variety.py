@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 
 import cv2
 import numpy as np
@@ -38,6 +39,19 @@ class Conditions:
     calibration: Calibration | None = None
     optics: Optics | None = None
     tissue: Tissue | None = None
+
+    def describe(self) -> dict[str, object]:
+        """For a model's record. None stands for the full random range."""
+        names = [s if isinstance(s, str) else f"stack {s.voxels.shape}" for s in self.specimens]
+        patterns = self.calibration.patterns if self.calibration else None
+        return {
+            "specimens": names or None,
+            "depth_sl": self.depth_sl,
+            "peak_photons": self.peak_photons,
+            "patterns_sha256": None if patterns is None else sha256(patterns.tobytes()).hexdigest(),
+            "optics": self.optics and self.optics.model_dump(),
+            "tissue": self.tissue and self.tissue.model_dump(),
+        }
 
 
 def log_uniform(rng: Generator, low: float, high: float) -> float:

@@ -1,10 +1,10 @@
 """One whole training job: choose the starting weights, train, and write the model file."""
 
+import os
 from collections.abc import Callable
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -48,8 +48,9 @@ def train_model(
             "torch": str(torch.__version__),
             "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu",
             "threads": torch.get_num_threads(),
+            "processes": int(os.environ.get("WORLD_SIZE", "1")),
             "recipe": recipe.model_dump(),
-            "conditions": _describe(conditions),
+            "conditions": conditions.describe(),
             "started_from_sha256": start_from and start_from.sha256,
             **asdict(progress),
         }
@@ -57,19 +58,3 @@ def train_model(
         save_model(network, info, output)
         checkpoint.unlink()
     return progress
-
-
-def _describe(conditions: Conditions) -> dict[str, Any]:
-    """None stands for the full random range."""
-    calibration = conditions.calibration
-    specimens = [
-        s if isinstance(s, str) else f"stack {s.voxels.shape}" for s in conditions.specimens
-    ]
-    return {
-        "specimens": specimens or None,
-        "depth_sl": conditions.depth_sl,
-        "peak_photons": conditions.peak_photons,
-        "calibration_shape": calibration and calibration.patterns.shape,
-        "optics": conditions.optics and conditions.optics.model_dump(),
-        "tissue": conditions.tissue and conditions.tissue.model_dump(),
-    }

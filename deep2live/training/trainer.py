@@ -57,7 +57,9 @@ def train(
     device, wrapped = _place(network)
     raw_frames = recipe.architecture != "live"
     optimiser = Optimiser(network, recipe.learning_rate, muon=not raw_frames)
-    progress = _resume(checkpoint, recipe, network, optimiser)
+    # A resumed run may be given more time, but nothing else may change.
+    settings = recipe.model_dump(exclude={"minutes"}) | conditions.describe()
+    progress = _resume(checkpoint, settings, network, optimiser)
     validation = _validation_set(conditions, raw_frames)
     seed = [1, recipe.seed, progress.steps, int(os.environ.get("RANK", "0"))]
     batches = DataLoader(
@@ -78,7 +80,7 @@ def train(
         if is_main_process():
             state = {"network": network.state_dict(), "optimiser": optimiser.state()}
             with replacing(checkpoint) as scratch:
-                torch.save(state | {"recipe": recipe.model_dump(), **asdict(progress)}, scratch)
+                torch.save(state | {"settings": settings, **asdict(progress)}, scratch)
 
     start, saved_at_s = time.monotonic() - progress.seconds, progress.seconds
     for inputs, targets in batches:
@@ -115,13 +117,15 @@ def _place(network: nn.Module) -> tuple[torch.device, nn.Module]:
     return device, nn.parallel.DistributedDataParallel(network)
 
 
-def _resume(checkpoint: Path, recipe: Recipe, network: nn.Module, optimiser: Optimiser) -> Progress:
+def _resume(
+    checkpoint: Path, settings: dict[str, object], network: nn.Module, optimiser: Optimiser
+) -> Progress:
     if not checkpoint.exists():
         return Progress()
     saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
-    if Recipe(**saved["recipe"] | {"minutes": recipe.minutes}) != recipe:
+    if saved["settings"] != settings:
         raise InputError(
-            f"{checkpoint} is from a run with other settings: {saved['recipe']}. "
+            f"{checkpoint} is from a run with other settings: {saved['settings']}. "
             "Repeat those to resume it, or remove the file to start afresh."
         )
     network.load_state_dict(saved["network"])

@@ -19,7 +19,7 @@ _LEAK = 0.005  # through an off mirror
 _SECTION_UM = 5.0
 _SPECIMEN_UM = (40.0, 200.0, 200.0)
 _REFERENCE_MS = 17.8  # the exposure at which `peak_photons` holds
-_LAYER_PHOTONS = 500.0
+_LAYER_PHOTONS = 500.0  # per frame, whatever the exposure: a user would set the laser so
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Faults:
 
 
 class Imager:
-    """Expected photons per millisecond for one scene."""
+    """Expected photons for one scene."""
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
@@ -88,20 +88,23 @@ class Imager:
     def truth(self, time_s: float | None = None) -> Floats:
         return self._model.truth(self._volume(time_s))
 
-    def photons_per_ms(self, mirrors: Array, time_s: float) -> Floats:
+    def photons(self, mirrors: Array, time_s: float, exposure_ms: float) -> Floats:
         if id(mirrors) not in self._seen:
             if len(self._seen) > 256:
                 self._seen.clear()
             self._seen[id(mirrors)] = mirrors, self._prepare(mirrors)
         prepared = self._seen[id(mirrors)][1]
-        return self._project(prepared, self._volume(time_s)) if self._active else prepared
+        if self.scene.slide == "thin-layer":
+            return prepared
+        per_ms = self._project(prepared, self._volume(time_s)) if self._active else prepared
+        return np.asarray(per_ms * exposure_ms)
 
     def _prepare(self, mirrors: Array) -> Floats:
         """The finished image if nothing changes with time, and otherwise the excitation."""
         lit = warp(mirrors > 0, self.scene.mirror_to_pixel, self.scene.sensor_shape)
         light = ((_LEAK + (1 - _LEAK) * lit) * self._beam)[None]
         if self.scene.slide == "thin-layer":
-            return np.asarray(self._model.thin_layer(light)[0] * (_LAYER_PHOTONS / _REFERENCE_MS))
+            return np.asarray(self._model.thin_layer(light)[0] * _LAYER_PHOTONS)
         excitation = self._model.excite(light)
         return excitation if self._active else self._project(excitation, self._still)
 

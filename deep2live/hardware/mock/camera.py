@@ -53,6 +53,10 @@ class MockCamera(CameraDevice):
         )
         self.register_property("FrameCounter", default_value="off", allowed_values=["off", "on"])
 
+    def initialize(self) -> None:
+        """The first frame ever traces photons and compiles code, which is too slow for a run."""
+        self.expose(lit=True, time_s=0, prerendered=False)
+
     def _register_scene_property(
         self, name: str, field: str, parse: Callable[[Any], Any], allowed: Sequence[str] | None
     ) -> None:
@@ -146,7 +150,7 @@ class MockCamera(CameraDevice):
         mirrors = self._bench.showing()
         if id(mirrors) in self._rendered:
             return self._rendered[id(mirrors)][1]
-        photons = self._bench.imager.photons_per_ms(mirrors, time_s) * self._exposure_ms
+        photons = self._bench.imager.photons(mirrors, time_s, self._exposure_ms)
         if self._binning > 1:
             photons = bin_mean(photons, self._binning) * self._binning**2
         x, y, width, height = self.get_roi()

@@ -40,6 +40,10 @@ def open_file(path: Path, variable: str | None, option: str) -> Source:
 
 def _require_whole(path: Path, file: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> None:
     """tifffile reads what it can of a cut file, which would pass for a shorter stack."""
+    file.filehandle.seek(file.pages.next_page_offset or 0)
+    link = file.filehandle.read(file.tiff.offsetsize)
+    if int.from_bytes(link, "little" if file.byteorder == "<" else "big") >= file.filehandle.size:
+        raise InputError(f"{path} is cut short after page {len(file.pages)}. Copy it again.")
     promised = (file.imagej_metadata or {}).get("images", 0)
     if file.shaped_metadata:
         promised = math.prod(file.shaped_metadata[0]["shape"]) // math.prod(series.shape[-2:])

@@ -1,0 +1,290 @@
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import yaozarrs
+import zarr
+
+from deep2live import Reconstructor, open_session
+from deep2live.acquisition import ring, status_text
+from deep2live.acquisition.microscope import Microscope
+from deep2live.calibration.order import Verdict
+from deep2live.errors import Deep2LiveError, RigError, StorageError
+from deep2live.hardware.mock import MockCamera, MockDmd, MockShutter
+from deep2live.hardware.mock.bench import Bench, Faults
+from deep2live.reconstruction.reconstructor import BurstStream
+from deep2live.simulation.evaluation import score
+from deep2live.storage.session_writer import SessionWriter
+
+from helpers import wait_until
+
+
+@pytest.fixture
+def produced(microscope, monkeypatch):
+    """Every frame that the camera makes from here on."""
+    frames, expose = [], MockCamera.expose
+    monkeypatch.setattr(MockCamera, "expose", lambda *a: frames.append(expose(*a)) or frames[-1])
+    return frames
+
+
+def quality_db(session, burst):
+    return score(session.image(burst), Bench.latest.imager.truth()).psnr_db
+
+
+def test_stored_frames_equal_the_cameras_bit_for_bit(microscope, record, produced):
+    session = record(microscope, 4)
+    group = zarr.open_group(session.path, mode="r")
+    raw, images = group["raw/0"], group["reconstruction/0"]
+    assert (raw.shape, raw.dtype) == ((4, 32, 1, 96, 128), np.uint16)
+    assert (images.shape, images.dtype) == ((4, 1, 1, 96, 128), np.float32)
+    assert np.array_equal(raw[:].reshape(-1, 96, 128), produced)
+    for name in ("raw", "reconstruction"):
+        yaozarrs.validate_zarr_store(session.path / name)
+    assert session.info.complete
+    assert session.info.simulated
+    assert session.verdicts == [Verdict.VERIFIED] * 4
+    assert quality_db(session, 3) > 28
+
+
+def test_bursts_that_the_display_skips_are_filled_in_exactly(microscope, tmp_path, monkeypatch):
+    finish = BurstStream.finish
+    monkeypatch.setattr(BurstStream, "finish", lambda self: time.sleep(0.2) or finish(self))
+    run = microscope.start(10, output=tmp_path / "s.zarr")
+    run.wait()
+    monkeypatch.undo()
+    session, offline = open_session(tmp_path / "s.zarr"), Reconstructor(microscope.calibration)
+    assert run.status().skipped_bursts > 0
+    assert run.latest.burst == 9
+    assert all(np.array_equal(session.image(i), offline(session.burst(i))) for i in range(10))
+
+
+@pytest.mark.parametrize(
+    ("faults", "flagged", "lost"),
+    [
+        ({"lose_frames": {40}}, [1], 1),
+        ({"double_frames": {45}}, [1], 0),
+        ({"double_frames": {1}}, [0], 0),
+        ({"start_pattern": 5}, [0], 0),
+        ({"dark_first_frame": True}, [0], 0),
+    ],
+    ids=["lost", "doubled", "falling edge", "starts off", "dark first frame"],
+)
+def test_a_slip_flags_one_burst_and_the_images_stay_right(
+    microscope, tmp_path, faults, flagged, lost
+):
+    Bench.latest.faults = Faults(**faults)
+    run = microscope.start(4, output=tmp_path / "s.zarr")
+    run.wait()
+    session = open_session(tmp_path / "s.zarr")
+    assert (session.flagged, run.status().lost_frames) == (flagged, lost)
+    assert min(quality_db(session, burst) for burst in range(4)) > 27
+
+
+def test_a_hardware_counter_catches_a_loss_in_the_dark(mock_rig, record):
+    microscope = Microscope(
+        mock_rig("camera.frame_counter = 'FrameNr'", FrameCounter="on", PeakPhotons=0)
+    )
+    session = record(microscope, 3, lose_frames={40})
+    assert session.verdicts == [Verdict.UNKNOWN, Verdict.SLIPPED, Verdict.UNKNOWN]
+    assert session.record(2).order[0] == 1
+
+
+def test_lead_frames_are_dropped_without_a_flag(mock_rig, record):
+    session = record(Microscope(mock_rig("camera.lead_frames = 1")), 2, dark_first_frame=True)
+    assert session.verdicts == [Verdict.VERIFIED] * 2
+    assert quality_db(session, 0) > 28
+
+
+def test_a_stopped_dmd_is_restarted(microscope, record):
+    session = record(microscope, 12, dmd_stops_at=45)
+    assert session.flagged[0] == 1
+    assert session.verdicts[-1] is Verdict.VERIFIED
+    assert quality_db(session, -1) > 28
+
+
+@pytest.mark.parametrize("mode", ["software", "external"])
+def test_other_dmd_modes_record(mock_rig, record, mode):
+    rig = mock_rig(f"dmd.mode = '{mode}'")
+    if mode == "external":  # as the vendor's tool would
+        from deep2live.calibration.patterns import PatternDesign
+
+        bench = Bench.latest
+        bench.sequence, bench.position = list(PatternDesign().masks(bench.scene.dmd_shape, 8)), 11
+    session = record(Microscope(rig), 2)
+    assert session.verdicts[1] is Verdict.VERIFIED
+    assert quality_db(session, 1) > 28
+
+
+@pytest.mark.parametrize(
+    ("faults", "message", "kept"),
+    [
+        ({"camera_fails_at": 70}, "stopped by itself after 70", 2),
+        ({"trigger_stops_at": 70}, "No frame came", 2),
+        ({"trigger_stops_at": 0}, "No frame came", 0),
+        ({"dmd_unplugged": True}, "DMD is not changing", 3),
+    ],
+    ids=["camera error", "missed trigger", "no trigger", "pattern never changes"],
+)
+def test_a_fault_ends_the_run_with_the_light_off_and_the_data_kept(
+    microscope, tmp_path, faults, message, kept
+):
+    Bench.latest.faults = Faults(**faults)
+    with pytest.raises(RigError, match=message):
+        microscope.start(output=tmp_path / "s.zarr").wait()
+    session = open_session(tmp_path / "s.zarr")
+    assert not Bench.latest.shutter_open
+    assert len(session.support) == session.burst_count >= kept
+    assert message in session.info.error
+    assert not session.info.complete
+    assert session.damage() == {}
+
+
+def test_a_silent_buffer_reset_is_counted_and_flagged(microscope, tmp_path, monkeypatch):
+    core = microscope.rig.core
+    pop, calls = core.popNextImageAndMD, iter(range(10**6))
+
+    def pop_after_a_wipe():
+        if next(calls) == 40:
+            wait_until(lambda: core.getRemainingImageCount() > 3)
+            for _ in range(3):
+                pop()
+        return pop()
+
+    monkeypatch.setattr(core, "popNextImageAndMD", pop_after_a_wipe)
+    run = microscope.start(4, output=tmp_path / "s.zarr")
+    run.wait()
+    session = open_session(tmp_path / "s.zarr")
+    assert (session.flagged, run.status().lost_frames, session.burst_count) == ([1], 3, 4)
+
+
+def test_sustained_saturation_closes_the_shutter(microscope, tmp_path):
+    microscope.rig.set_mock(PeakPhotons=1e5)
+    run = microscope.start(output=tmp_path / "s.zarr")
+    with pytest.raises(RigError, match="stayed saturated"):
+        run.wait()
+    assert open_session(tmp_path / "s.zarr").record(0).saturated_share > 0.01
+    assert "saturate" in status_text.warnings(run.status(), run.latest)[0]
+
+
+def test_the_shutter_closes_before_anything_else_on_an_error(microscope, monkeypatch):
+    events = []
+    monkeypatch.setattr(MockDmd, "stop_sequence", lambda _: events.append("DMD stopped"))
+    set_open = MockShutter.set_open
+    monkeypatch.setattr(
+        MockShutter, "set_open", lambda s, o: events.append(f"open {o}") or set_open(s, o)
+    )
+    monkeypatch.setattr(BurstStream, "finish", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        microscope.start().wait()
+    assert events[:2] == ["open True", "open False"]
+    assert "DMD stopped" in events
+
+
+def test_stop_closes_the_shutter_while_the_driver_is_stuck(microscope, monkeypatch):
+    run = microscope.start()
+    wait_until(lambda: run.latest)
+    monkeypatch.setattr(microscope.rig.core, "getRemainingImageCount", lambda: time.sleep(4) or 0)
+    time.sleep(0.1)
+    run.stop()
+    assert not Bench.latest.shutter_open
+    with pytest.raises(RigError, match="does not respond"):
+        run.wait()
+
+
+def test_a_stop_keeps_the_frames_of_the_unfinished_burst(microscope, tmp_path, produced):
+    Bench.latest.faults = Faults(trigger_stops_at=45)
+    with microscope.start(output=tmp_path / "s.zarr") as run:
+        wait_until(lambda: run._ring.frame_count == 45)
+    session = open_session(tmp_path / "s.zarr")
+    frames, patterns = session.leftover
+    assert session.info.complete
+    assert np.array_equal(frames, produced[32:])
+    assert patterns.tolist() == [*range(13)]
+
+
+def test_recording_starts_and_ends_during_a_preview(microscope, tmp_path, produced):
+    with microscope.start() as run:
+        for name in ("a.zarr", "b.zarr"):
+            wait_until(lambda: run.latest and not run.recording)
+            run.record(tmp_path / name)
+            wait_until(lambda: run.status().recorded_bursts >= 2)
+            run.stop_recording()
+        wait_until(lambda: not run.recording)
+    for name in ("a.zarr", "b.zarr"):
+        session = open_session(tmp_path / name)
+        frames = np.asarray(session.raw).reshape(-1, 96, 128)
+        first = next(i for i, frame in enumerate(produced) if np.array_equal(frame, frames[0]))
+        assert first > 0
+        assert np.array_equal(frames, produced[first : first + len(frames)])
+        assert session.info.complete
+        assert len(session.reconstruction) == session.burst_count
+
+
+@pytest.mark.parametrize(("ring_s", "survives"), [(10, True), (0.3, False)])
+def test_a_stalled_disk_is_absorbed_or_stops_the_run(
+    microscope, tmp_path, produced, monkeypatch, ring_s, survives
+):
+    append = SessionWriter.append
+
+    def stalling(writer, *arguments):
+        time.sleep(1.5 * (writer.burst_count == 0))
+        append(writer, *arguments)
+
+    monkeypatch.setattr(SessionWriter, "append", stalling)
+    monkeypatch.setattr(ring, "_SECONDS", ring_s)
+    run = microscope.start(30, output=tmp_path / "s.zarr")
+    wait_until(lambda: not run.running)
+    session = open_session(tmp_path / "s.zarr")
+    assert isinstance(run.error, type(None) if survives else StorageError)
+    assert session.burst_count == (30 if survives else 6)
+    assert np.array_equal(session.raw[:].reshape(-1, 96, 128), produced[: 32 * session.burst_count])
+
+
+def test_every_reason_is_listed_before_the_shutter_opens(mock_rig, tmp_path, monkeypatch):
+    cropped = mock_rig("camera.roi = [0, 0, 64, 64]")
+    calibration = Microscope(cropped).calibration
+    rig = mock_rig("dmd.min_period_ms = 5\npatterns.seed = 7\ncamera.max_em_gain = 100")
+    monkeypatch.setattr(
+        MockShutter, "set_open", lambda _, state: pytest.fail("light") if state else None
+    )
+    with pytest.raises(Deep2LiveError) as refusal:
+        Microscope(rig, calibration).start(10**9, output=tmp_path / "s.zarr")
+    for reason in (
+        "other patterns",
+        "covers 64 x 64",
+        "GB free",
+        "above the cap",
+        "shorter than the DMD",
+    ):
+        assert reason in str(refusal.value)
+    assert not (tmp_path / "s.zarr").exists()
+
+
+def test_the_calibration_follows_a_new_region_and_binning(microscope, record):
+    truth = Bench.latest.imager.truth()
+    microscope.rig.camera.set_roi(10, 6, 100, 70)
+    cropped = record(microscope, 1, "cropped.zarr")
+    assert score(cropped.image(0), truth[6:76, 10:110]).psnr_db > 27
+    microscope.rig.camera.set_binning(2)
+    binned = record(microscope, 1, "binned.zarr")
+    assert score(binned.image(0), truth.reshape(48, 2, 64, 2).mean((1, 3))).psnr_db > 25
+    assert binned.info.pixel_um == 0.66
+
+
+@pytest.mark.parametrize(("drift_px", "noticed"), [(0, False), (1.5, True)])
+def test_drift_from_the_calibration_is_noticed(microscope, drift_px, noticed):
+    Bench.latest.scene = replace(Bench.latest.scene, drift_px=drift_px)
+    run = microscope.start(duration_s=2)
+    run.wait()
+    assert ("drifted" in " ".join(status_text.warnings(run.status(), run.latest))) == noticed
+    assert run.status().drift_px == pytest.approx(drift_px, abs=0.6)
+
+
+def test_the_mock_follows_its_stages_and_can_prerender(mock_rig, record):
+    microscope = Microscope(mock_rig(Mode="prerendered"))
+    before = Bench.latest.imager.truth()
+    microscope.rig.core.setXYPosition(3.3, 0)
+    session = record(microscope, 2)
+    assert score(session.image(0)[:, :-10], before[:, 10:]).psnr_db > 27
+    assert np.array_equal(session.burst(0), session.burst(1))

@@ -1,0 +1,149 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+
+from deep2live import open_session
+from deep2live.simulation.evaluation import score
+
+from helpers import cli, posix_only, published, small_profile, wait_until
+
+
+def test_live_without_a_display_says_so_and_records(tmp_path):
+    done = cli("live", "--bursts", 2, "-o", tmp_path / "s.zarr", "--json")
+    assert "no display" in done.stderr
+    assert "frames/s" in done.stderr
+    assert json.loads(done.stdout)["recorded_bursts"] == 2
+    assert open_session(tmp_path / "s.zarr").raw.shape == (2, 32, 1, 256, 256)
+    assert (
+        "already exists" in cli("live", "--bursts", 1, "-o", tmp_path / "s.zarr", status=1).stderr
+    )
+
+
+@posix_only
+@pytest.mark.parametrize("mode", [["--headless"], []], ids=["headless", "window"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_closes_the_shutter_and_then_the_session(tmp_path, mode, name):
+    code = """
+from deep2live.cli import main
+from deep2live.hardware.mock import MockShutter
+from deep2live.storage.session_writer import SessionWriter
+set_open, close = MockShutter.set_open, SessionWriter.close
+MockShutter.set_open = lambda s, state: print("open" if state else "shut") or set_open(s, state)
+SessionWriter.close = lambda *arguments: print("saved") or close(*arguments)
+main()
+"""
+    path = tmp_path / "s.zarr"
+    command = [
+        sys.executable,
+        "-c",
+        code,
+        "live",
+        "--rig",
+        small_profile(tmp_path),
+        "-o",
+        path,
+        *mode,
+    ]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"QT_QPA_PLATFORM": "offscreen"},
+    ) as child:
+        wait_until(lambda: published(path / "raw/0") >= 2)
+        child.send_signal(signal.Signals[name])
+        events = child.communicate(timeout=30)[0].split()
+    assert child.returncode == 0
+    assert events[events.index("saved") - 1] == events[-1] == "shut"
+    assert open_session(path).info.complete
+
+
+def test_a_window_run_with_a_limit_ends_by_itself(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "deep2live",
+        "live",
+        "--rig",
+        small_profile(tmp_path),
+        "--bursts=3",
+        "--json",
+    ]
+    output = subprocess.check_output(
+        command, env=os.environ | {"QT_QPA_PLATFORM": "offscreen"}, timeout=60
+    )
+    assert json.loads(output)["bursts"] == 3
+
+
+def test_a_failed_run_exits_non_zero_with_its_data(tmp_path):
+    profile = small_profile(tmp_path, PeakPhotons=1e5)
+    assert "saturated" in cli("live", "--rig", profile, "-o", tmp_path / "s.zarr", status=1).stderr
+    assert "did not end normally" in cli("inspect", tmp_path / "s.zarr", status=1).stdout
+
+
+def test_simulate_reconstruct_and_evaluate_a_users_stack(tmp_path):
+    stack = np.zeros((5, 80, 80), np.uint16) + 100
+    stack[:, 20:40, 30:70] = 900
+    tifffile.imwrite(tmp_path / "stack.tif", stack)
+    (tmp_path / "physics.toml").write_text("optics.pixel_um = 0.4\ntissue.law = 'two-gaussian'")
+    shared = [
+        "--specimen",
+        "stack.tif",
+        "--stack-voxel-um",
+        0.4,
+        1,
+        "--physics",
+        "physics.toml",
+        "--depth-sl",
+        2,
+    ]
+    cli("simulate", "-o", "sim", "--size", 64, 80, "--bursts", 2, *shared, cwd=tmp_path)
+    cli(
+        "reconstruct",
+        "sim/bursts.tif",
+        "--patterns",
+        "sim/patterns.tif",
+        "--dark",
+        "sim/dark.tif",
+        "-o",
+        "out.tif",
+        cwd=tmp_path,
+    )
+    truth = tifffile.imread(tmp_path / "sim/truth.tif")
+    assert truth[0, 20, 50] > 100 * truth[0, 50, 10]
+    assert score(tifffile.imread(tmp_path / "out.tif")[1], truth[1]).psnr_db > 25
+
+    options = [
+        "--calibration",
+        "sim/calibration.zarr",
+        "--figure",
+        "panels.png",
+        "--bursts",
+        1,
+        "--json",
+    ]
+    rows = json.loads(cli("evaluate", *options, *shared, cwd=tmp_path).stdout)
+    assert max(rows, key=lambda row: row["psnr_db"])["method"] == "deep2live"
+    assert (tmp_path / "panels.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["live", "--rig", "absent.toml"], "does not exist"),
+        (["live", "--bursts", 1, "--duration", 1], "Give one of them"),
+        (["replay", ".", "--speed", "fast"], "not a speed"),
+        (["inspect", "."], "not a Zarr folder"),
+        (["reconstruct", "a.tif", "-o", "b.png"], "Use .tif or .zarr"),
+        (["simulate", "-o", "sim", "--specimen", "mouse"], "beads, dendrites"),
+    ],
+)
+def test_bad_input_gets_a_remedy_and_leaves_nothing(tmp_path, arguments, message):
+    assert message in cli(*arguments, status=1, cwd=tmp_path).stderr
+    assert list(tmp_path.iterdir()) == []

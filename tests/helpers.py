@@ -1,0 +1,69 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from deep2live.hardware.profile import DEVICE_CONFIGS
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = Path(os.environ.get("DEEP2LIVE_REFERENCE", ROOT.parent / "shared/data"))
+THOROUGH = bool(os.environ.get("DEEP2LIVE_THOROUGH"))
+needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason="no reference data")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+
+
+def small_profile(folder, extra="", exposure_ms=2, **properties):
+    """A mock that is nine times as fast as the default, with the same light per frame."""
+    properties = {
+        "SensorSize": "128x96",
+        "Specimen": "vessels",
+        "PeakPhotons": 47 * 17.8 / exposure_ms,
+    } | properties
+    inline = ", ".join(f"{name} = {json.dumps(value)}" for name, value in properties.items())
+    path = folder / "rig.toml"
+    path.write_text(
+        f"config = '{DEVICE_CONFIGS / 'mock.cfg'}'\npixel_um = 0.33\nshutter.opening_ms = 0\n"
+        f"camera.exposure_ms = {exposure_ms}\ncamera.frame_timeout_s = 1.5\n"
+        f"camera.properties = {{ {inline} }}\n{extra}\n"
+    )
+    return path
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "deep2live", *map(str, arguments)]
+
+
+def without_display():
+    hidden = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+    return {name: value for name, value in os.environ.items() if name not in hidden}
+
+
+def cli(*arguments, status=0, **options):
+    done = subprocess.run(
+        command_line(*arguments), capture_output=True, text=True, env=without_display(), **options
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def wait_until(condition, timeout_s=60):
+    deadline_s = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline_s, "timed out"
+        time.sleep(0.005)
+
+
+def published(array_folder):
+    metadata = array_folder / "zarr.json"
+    return json.loads(metadata.read_text())["shape"][0] if metadata.exists() else 0
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)

@@ -1,0 +1,117 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from deep2live import Reconstructor
+from deep2live.errors import BackendError
+from deep2live.reconstruction import backends
+from deep2live.reconstruction.backends import onnx_cpu
+from deep2live.reconstruction.model_file import Model
+
+SHAPE = (20, 48, 64)
+
+
+@pytest.fixture
+def engines():
+    pytest.importorskip("tensorrt_rtx", reason="the gpu extra is not installed")
+    from deep2live.reconstruction.backends import tensor_rt_engine
+
+    return tensor_rt_engine
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch):
+    """A GPU whose two back ends do what the test says."""
+
+    def install(behaviours):
+        real_open = backends._open
+
+        def open_backend(name, model, shape):
+            cpu = real_open(backends.CPU, model, shape)
+            return behaviours[name](cpu) if name in behaviours else cpu
+
+        monkeypatch.setattr(backends, "gpu_name", lambda: "Test Card")
+        monkeypatch.setattr(backends, "_open", open_backend)
+
+    return install
+
+
+def missing(_):
+    raise ImportError("no such module")
+
+
+def wrong(cpu):
+    return lambda inputs: 1.1 * cpu(inputs)
+
+
+def test_tensorrt_is_the_default_on_a_gpu(fake_gpu):
+    fake_gpu({})
+    assert backends.choose(Model.load(), SHAPE)[1:] == ("tensorrt", "")
+
+
+def test_a_wrong_result_falls_back_and_says_why(fake_gpu):
+    fake_gpu({"tensorrt": wrong})
+    choice = backends.choose(Model.load(), SHAPE)
+    assert choice.name == "torch-cuda"
+    assert "tensorrt differs from the CPU result by 10.0%" in choice.note
+
+
+def test_an_unused_gpu_is_reported_with_each_reason(fake_gpu):
+    fake_gpu({"tensorrt": missing, "torch-cuda": missing})
+    choice = backends.choose(Model.load(), SHAPE)
+    assert choice.name == "onnxruntime"
+    assert all(
+        part in choice.note for part in ("Test Card is not in use", "`gpu` extra", "CUDA build")
+    )
+
+
+@pytest.mark.parametrize("fault", [missing, wrong])
+def test_a_named_back_end_is_never_swapped(fake_gpu, fault):
+    fake_gpu({"tensorrt": fault})
+    with pytest.raises(BackendError, match="tensorrt"):
+        backends.choose(Model.load(), SHAPE, "tensorrt")
+
+
+def test_a_gpu_back_end_without_a_gpu_is_refused(monkeypatch):
+    monkeypatch.setattr(backends, "gpu_name", lambda: None)
+    with pytest.raises(BackendError, match="needs an NVIDIA GPU"):
+        backends.choose(Model.load(), SHAPE, "torch-cuda")
+
+
+@pytest.mark.parametrize("capability", [75, 86, 120])
+def test_a_real_engine_is_built_once_and_cached(engines, capability, monkeypatch):
+    plan = engines.cached_engine(Model.load(), SHAPE, "Test Card", capability)
+    assert len(plan) > 500_000
+    monkeypatch.setattr(engines, "build_engine", lambda *_: b"another")
+    assert engines.cached_engine(Model.load(), SHAPE, "Test Card", capability) == plan
+    assert engines.cached_engine(Model.load(), (20, 64, 64), "Test Card", capability) == b"another"
+
+
+def test_the_fp16_graph_gives_the_same_image(engines, experiment, shot):
+    reconstruct = Reconstructor(experiment.calibration, backend="onnxruntime")
+    expected, model = reconstruct(shot.burst), Model.load()
+    halved = Model(engines.half_precision(model, SHAPE).SerializeToString(), model.info)
+    reconstruct._network = onnx_cpu.Runner(halved, SHAPE)
+    assert 0 < abs(reconstruct(shot.burst) - expected).max() < 0.01 * expected.max()
+
+
+@pytest.mark.skipif(backends.gpu_name() is None, reason="no NVIDIA GPU")
+@pytest.mark.parametrize("name", ["tensorrt", "torch-cuda"])
+def test_a_gpu_gives_the_cpus_image(name, experiment, shot):
+    expected = Reconstructor(experiment.calibration, backend="onnxruntime")(shot.burst)
+    image = Reconstructor(experiment.calibration, backend=name)(shot.burst)
+    assert np.abs(image - expected).max() < 0.02 * expected.max()
+
+
+def test_imaging_loads_neither_torch_nor_qt_and_sends_no_telemetry():
+    code = """
+import os, sys
+del os.environ["ORT_DISABLE_TELEMETRY"]
+from deep2live.acquisition.microscope import Microscope, Rig
+with Rig.open() as rig:
+    Microscope(rig, backend="onnxruntime").start(1).wait()
+print([*{"torch", "PySide6"} & set(sys.modules)], os.environ["ORT_DISABLE_TELEMETRY"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[] 1"

@@ -1,0 +1,228 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+import types
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deep2live import Reconstruction, Reconstructor, load_calibration, open_session
+from deep2live.calibration.order import Verdict
+from deep2live.errors import InputError, StorageError
+from deep2live.storage import session_writer
+from deep2live.storage.export import export
+from deep2live.storage.session_format import BurstRecord, SessionInfo
+from deep2live.storage.session_writer import SessionWriter
+
+from helpers import ROOT, THOROUGH, cli, flip_a_bit, posix_only, small_profile
+
+INFO = SessionInfo(
+    pattern_count=8,
+    shape=(16, 24),
+    plane_count=3,
+    pixel_um=0.5,
+    step_um=2,
+    software="test",
+    method="mean",
+    backend="numpy",
+    model_sha256=None,
+)
+
+
+def write_stacks(path, burst_count):
+    """Every pixel holds the number of its burst, and burst 0 is all zeros."""
+    writer = SessionWriter.create(path, INFO, None)
+    for index in range(burst_count):
+        times_s = index + np.arange(8) / 8
+        burst, image = np.full((8, 16, 24), index, np.uint16), np.full((16, 24), index, np.float32)
+        writer.append([BurstRecord(np.arange(8), Verdict.UNKNOWN, 0, times_s, times_s)], [burst])
+        writer.store({index: Reconstruction(image, image, 1)})
+    writer.close()
+    return open_session(path)
+
+
+def test_raw_shows_whole_stacks_and_the_rest_is_still_reachable(tmp_path):
+    session = write_stacks(tmp_path / "s.zarr", 8)
+    raw = zarr.open_array(session.path / "raw/0")
+    assert raw[:, 0, :, 0, 0].tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert [session.burst(index)[0, 0, 0] for index in range(8)] == [*range(8)]
+    assert (session.image(7) == 7).all()
+    assert session.damage() == {}
+
+
+@given(st.tuples(st.integers(-5, 4) | st.slices(7), st.integers(-32, 31) | st.slices(40)))
+def test_lazy_arrays_index_as_numpy_does(recorded, index):
+    raw = open_session(recorded).raw
+    assert np.array_equal(raw[*index, ..., 3, 5], raw[:, :, :, 3, 5][index])
+
+
+@posix_only
+def test_no_kill_loses_a_recorded_burst_or_leaves_a_false_one(tmp_path):
+    """Each child stamps its frames with their numbers, and says what it calls recorded."""
+    code = """
+import itertools, sys, time
+from pathlib import Path
+from deep2live.acquisition.microscope import Microscope, Rig
+from deep2live.hardware.mock import MockCamera
+microscope = Microscope(Rig.open(Path(sys.argv[1])))
+numbers, expose = itertools.count(1), MockCamera.expose
+def stamped(*arguments):
+    frame = expose(*arguments).copy()
+    frame[0, 0] = next(numbers)
+    return frame
+MockCamera.expose = stamped
+run = microscope.start(output=Path(sys.argv[2]))
+while True:
+    print(run.status().recorded_bursts, flush=True)
+    time.sleep(0.001)
+"""
+    profile, rng, total = (
+        small_profile(tmp_path, exposure_ms=0.3, Mode="prerendered"),
+        np.random.default_rng(0),
+        0,
+    )
+    for attempt in range(50 if THOROUGH else 4):
+        path = tmp_path / f"{attempt}.zarr"
+        with subprocess.Popen(
+            [sys.executable, "-c", code, profile, path], stdout=subprocess.PIPE, text=True
+        ) as child:
+            first = child.stdout.readline()
+            time.sleep(rng.uniform(0, 1))
+            child.kill()
+            claimed = int((first + child.stdout.read()).split()[-1])
+        group, session = zarr.open_group(path, mode="r"), open_session(path)
+        stamps = group["raw/0"][:, :, 0, 0, 0]
+        assert min(len(stamps), session.burst_count) >= claimed
+        assert stamps.ravel().tolist() == [*range(1, 32 * len(stamps) + 1)]
+        assert group["reconstruction/0"][:].any(axis=(1, 2, 3, 4)).all()
+        assert session.damage() == {}
+        assert not session.info.complete
+        total += claimed
+    print("bursts recorded before the kills:", total)
+    assert total > 0
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=72m", "tmpfs", folder]
+    if sys.platform != "linux" or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root on Linux")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.mark.parametrize("foreseen", [True, False])
+def test_a_full_disk_stops_the_run_and_keeps_what_was_recorded(microscope, small_disk, foreseen):
+    run = microscope.start(output=small_disk / "s.zarr")
+    if not foreseen:  # another program takes the space between our check and our write
+        session_writer.shutil = types.SimpleNamespace(
+            disk_usage=lambda _: types.SimpleNamespace(free=1e12)
+        )
+        (small_disk / "other").write_bytes(bytes(66 * 2**20))
+    try:
+        with pytest.raises(StorageError, match="Free some space"):
+            run.wait()
+    finally:
+        session_writer.shutil = shutil
+    session = open_session(small_disk / "s.zarr")
+    assert session.burst_count >= run.status().recorded_bursts > 0
+    assert zarr.open_array(session.path / "raw/0")[:].min() > 0
+    assert session.damage() == {}
+    assert not session.info.complete
+    assert (shutil.disk_usage(small_disk).free > 2**25) == foreseen
+
+
+def test_inspect_names_damage_and_it_never_reads_as_zeros(recorded, tmp_path):
+    summary = json.loads(cli("inspect", recorded, "--json").stdout)
+    assert (summary["bursts"], summary["complete"], summary["flagged"]) == (5, True, [2])
+    path = shutil.copytree(recorded, tmp_path / "s.zarr")
+    flip_a_bit(path / "raw/0/c.1.0.0.0.0")
+    (path / "raw/0/c.3.0.0.0.0").unlink()
+    flip_a_bit(path / "reconstruction/0/c.4.0.0.0.0")
+    assert json.loads(cli("inspect", path, "--json", status=1).stdout)["damaged"] == {
+        "raw": [1, 3],
+        "reconstruction": [4],
+    }
+    session = open_session(path)
+    for index, fault in [(1, "damaged"), (3, "missing")]:
+        with pytest.raises(StorageError, match=fault):
+            session.raw[index]
+    assert session.raw[2].min() > 0
+    flip_a_bit(path / "log/bursts/c.0.0")
+    assert "log data of bursts 0-4" in cli("inspect", path, status=1).stdout
+
+
+def test_two_runs_cannot_write_one_session(tmp_path, monkeypatch):
+    SessionWriter.create(tmp_path / "s.zarr", INFO, None)
+    monkeypatch.setattr(session_writer, "require_new", lambda _: None)  # both passed this check
+    with pytest.raises(InputError, match="Another run"):
+        SessionWriter.create(tmp_path / "s.zarr", INFO, None)
+
+
+def test_a_newer_format_is_refused(recorded, tmp_path):
+    path = shutil.copytree(recorded, tmp_path / "s.zarr")
+    (path / "zarr.json").write_text(
+        (path / "zarr.json").read_text().replace('"version": 1', '"version": 2')
+    )
+    with pytest.raises(InputError, match="newer deep2live"):
+        open_session(path)
+
+
+def test_version_1_files_always_open():
+    """Never regenerate these: they stand for the files that users already have."""
+    folder = ROOT / "tests/fixtures/v1"
+    session, calibration = (
+        open_session(folder / "session.zarr"),
+        load_calibration(folder / "calibration.zarr"),
+    )
+    assert (session.burst_count, session.flagged, len(session.leftover[0])) == (3, [1], 3)
+    assert session.damage() == {}
+    assert calibration.provenance == session.calibration.provenance
+    reconstruct = Reconstructor(calibration, folder / "model.onnx", "onnxruntime")
+    assert reconstruct.model.sha256 == session.info.model_sha256
+    for index in range(3):
+        image = reconstruct.detailed(session.burst(index), session.record(index).order).image
+        assert abs(image - session.image(index)).max() < 1e-3 * image.max()
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_ome_tiff_has_the_axes_sizes_and_times(tmp_path, raw):
+    export(write_stacks(tmp_path / "s.zarr", 7), tmp_path / "out.ome.tif", raw=raw)
+    with tifffile.TiffFile(tmp_path / "out.ome.tif") as file:
+        series, pixels = (
+            file.series[0],
+            tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Pixels"],
+        )
+        assert (series.axes, series.shape) == (
+            ("TZCYX", (2, 3, 8, 16, 24)) if raw else ("TZYX", (2, 3, 16, 24))
+        )
+        assert series.asarray().reshape(6, -1)[:, -1].tolist() == [*range(6)]
+    assert (pixels["PhysicalSizeX"], pixels["PhysicalSizeZ"], pixels["TimeIncrement"]) == (
+        0.5,
+        2,
+        3,
+    )
+    assert raw or [plane["DeltaT"] for plane in pixels["Plane"]] == [*range(6)]
+
+
+@pytest.mark.parametrize("kind", ["images", "raw", "stacks"])
+def test_nwb_passes_its_validator(recorded, tmp_path, kind):
+    import pynwb
+
+    session = write_stacks(tmp_path / "s.zarr", 6) if kind == "stacks" else open_session(recorded)
+    export(session, tmp_path / "out.nwb", raw=kind == "raw")
+    assert pynwb.validate(path=tmp_path / "out.nwb") == []
+    source = session.raw[:] if kind == "raw" else session.reconstruction[:]
+    expected = source.reshape(-1, *source.shape[2:]).transpose(0, 3, 2, 1)
+    with pynwb.NWBHDF5IO(tmp_path / "out.nwb") as io:
+        (series,) = io.read().acquisition.values()
+        assert np.array_equal(series.data[:], expected.squeeze())
+        assert series.timestamps[0] == session.burst_times_s[0]

@@ -1,0 +1,169 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch", reason="the train extra is not installed")
+
+from deep2live import Reconstructor, networks  # noqa: E402
+from deep2live.errors import InputError  # noqa: E402
+from deep2live.reconstruction.front_end import FrontEnd  # noqa: E402
+from deep2live.reconstruction.inputs import scale_frames  # noqa: E402
+from deep2live.reconstruction.model_file import Model  # noqa: E402
+from deep2live.simulation.evaluation import score  # noqa: E402
+from deep2live.simulation.variety import Conditions  # noqa: E402
+from deep2live.training import examples, trainer  # noqa: E402
+from deep2live.training.export import import_checkpoint  # noqa: E402
+from deep2live.training.job import train_model  # noqa: E402
+from deep2live.training.losses import LOSSES  # noqa: E402
+
+
+@pytest.fixture
+def conditions(experiment, monkeypatch):
+    monkeypatch.setattr(trainer, "_VALIDATION_RIGS", 2)
+    return Conditions(["vessels"], (4, 4), (47, 47), experiment.calibration)
+
+
+def test_the_papers_network_has_its_published_size():
+    sizes = [
+        sum(p.numel() for p in networks.build(name, 32).parameters()) for name in ("paper", "plain")
+    ]
+    assert sizes[0] == 13_424_353
+    assert sizes[0] - sizes[1] == sum(
+        2 * w * (w // 16) + w // 16 + 2 * w for w in (256, 128, 64, 64)
+    )
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_each_loss_is_least_at_the_truth(name):
+    torch.manual_seed(0)
+    truth = torch.rand(2, 1, 16, 16) * (torch.rand(2, 1, 16, 16) > 0.5)
+    for image in (0.8 * truth, 1.2 * truth, 100 * truth, truth - 0.1, 0 * truth):
+        assert LOSSES[name](truth, truth) < LOSSES[name](image, truth) < np.inf
+
+
+def test_mirrored_examples_are_what_a_mirrored_rig_gives(experiment, shot):
+    def features(turn):
+        calibration = experiment.calibration
+        front_end = FrontEnd(type(calibration)(turn(calibration.patterns), turn(calibration.dark)))
+        return torch.from_numpy(front_end.features(front_end.sum_burst(turn(shot.burst))).maps)[
+            None, :12
+        ]
+
+    class Always:
+        def random(self):
+            return 0
+
+    mirrored, _ = examples.mirror(features(lambda a: a), torch.zeros(1, 1, 2, 2), Always())
+    expected = features(lambda a: a[..., ::-1, ::-1].swapaxes(-1, -2).copy())
+    assert (mirrored - expected).abs().max() < 0.05 * expected.abs().max()
+
+
+def test_an_interrupted_run_resumes_learns_and_records_itself(
+    conditions, experiment, shot, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(trainer, "_CHECKPOINT_EVERY_S", 0)
+    path, recipe = (
+        tmp_path / "model.onnx",
+        trainer.Recipe(minutes=60, batch_px=20_000, learning_rate=0.02),
+    )
+    seen = []
+
+    def interrupt(progress):
+        seen.append((progress.steps, progress.validation_psnr_db, progress.seconds))
+        if progress.steps == 12:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_model(path, recipe, conditions, on_step=interrupt)
+    assert seen[-1][1] > seen[0][1] + 0.5
+    with pytest.raises(InputError, match="other settings"):
+        train_model(path, recipe.model_copy(update={"loss": "mse"}), conditions)
+    with pytest.raises(InputError, match="other settings"):
+        train_model(path, recipe, Conditions(["beads"], calibration=experiment.calibration))
+    shortened = recipe.model_copy(update={"minutes": (seen[-1][2] + 0.01) / 60})
+    train_model(path, shortened, conditions, on_step=interrupt)
+    made_by = Model.load(path).info.made_by
+    assert seen[12][0] == made_by["steps"] == 13
+    assert made_by["conditions"]["specimens"] == ["vessels"]
+    assert [file.name for file in tmp_path.iterdir()] == ["model.onnx"]
+    assert b"site-packages" not in path.read_bytes()
+    assert score(Reconstructor(experiment.calibration, path)(shot.burst), shot.truth).psnr_db > 20
+
+
+def test_fine_tuning_starts_from_the_shipped_weights(conditions, experiment, shot, tmp_path):
+    recipe = trainer.Recipe(minutes=0.001, batch_px=20_000, learning_rate=1e-5)
+    train_model(tmp_path / "m.onnx", recipe, conditions, Model.load())
+    tuned, shipped = (
+        Reconstructor(experiment.calibration, m)(shot.burst)
+        for m in (tmp_path / "m.onnx", "deep2live")
+    )
+    assert 0 < abs(tuned - shipped).max() < 0.02 * shipped.max()
+    assert (
+        Model.load(tmp_path / "m.onnx").info.made_by["started_from_sha256"] == Model.load().sha256
+    )
+
+
+def test_torchrun_trains_in_two_processes(tmp_path):
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+    ]
+    options = [
+        "-m",
+        "deep2live",
+        "train",
+        "-o",
+        tmp_path / "m.onnx",
+        "--minutes=0.02",
+        "--batch-px=9000",
+    ]
+    subprocess.run([*launch, *options], check=True, capture_output=True)
+    assert Model.load(tmp_path / "m.onnx").info.made_by["processes"] == 2
+
+
+def test_an_authors_checkpoint_runs_as_it_does_in_torch(experiment, shot, tmp_path):
+    torch.manual_seed(1)
+    network = networks.build("paper", 32)
+    frames, peak = scale_frames(shot.burst, experiment.calibration.dark)
+    with torch.no_grad():
+        for _ in range(20):  # gives batch norm statistics worth carrying over
+            network(torch.from_numpy(frames[None, :, :32, :32]))
+        network.head.bias += 0.5
+        expected = network.eval()(torch.from_numpy(frames)[None])[0, 0].numpy() * peak
+    # As theirs: saved through DataParallel, under other names, with linear channel gates.
+    state = {
+        f"module.layer{index}": tensor.flatten(1)
+        if tensor.ndim == 4 and ("squeeze" in name or "excite" in name)
+        else tensor
+        for index, (name, tensor) in enumerate(network.state_dict().items())
+    }
+    torch.save(state, tmp_path / "best.pth")
+    import_checkpoint(tmp_path / "best.pth", tmp_path / "paper.onnx")
+    image = Reconstructor(experiment.calibration, tmp_path / "paper.onnx", "onnxruntime")(
+        shot.burst
+    )
+    assert abs(image - expected).max() < 1e-3 * np.ptp(expected)
+
+    model = Model.load(tmp_path / "paper.onnx")
+    rebuilt = networks.build("paper", 32, model.weights())  # as the torch back end does
+    assert torch.equal(rebuilt.encoder[2][1].running_var, network.encoder[2][1].running_var)
+    pytest.importorskip("tensorrt_rtx", reason="the gpu extra is not installed")
+    from deep2live.reconstruction.backends.tensor_rt_engine import build_engine
+
+    assert len(build_engine(model, frames.shape, 86)) > 20e6
+
+
+def test_a_checkpoint_cannot_run_code(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save({"weight": Payload()}, tmp_path / "bad.pth")
+    with pytest.raises(InputError, match="not a state dict"):
+        import_checkpoint(tmp_path / "bad.pth", tmp_path / "m.onnx")
+    assert not (tmp_path / "ran").exists()
