@@ -150,7 +150,7 @@ def train(
     physics: PhysicsOption = None,
     stack_voxel_um: StackVoxelOption = None,
     learning_rate: Annotated[
-        float | None, Option(help="Default: 0.002 for live, 0.001 otherwise; a fifth to fine-tune.")
+        float | None, Option(help="Default: 0.001, or 0.0002 to fine-tune.")
     ] = None,
     batch_px: Annotated[int, Option(help="Pixels in a batch.")] = 8 * 128 * 128,
     workers: Annotated[
@@ -175,7 +175,7 @@ def train(
     fields: dict[str, Any] = {
         "architecture": architecture,
         "loss": loss or ("psnr-ssim" if is_live else "kl"),
-        "learning_rate": learning_rate or (2e-3 if is_live else 1e-3) / (5 if fine_tune else 1),
+        "learning_rate": learning_rate or (2e-4 if fine_tune else 1e-3),
     }
     try:
         recipe = Recipe(**fields, minutes=minutes, batch_px=batch_px, seed=seed)

@@ -237,7 +237,7 @@ class MainWindow(QMainWindow):
         self.dialog = QMessageBox(
             QMessageBox.Icon.Information, "Calibrate", calibrate.INSTRUCTIONS, choices, self
         )
-        self.dialog.accepted.connect(
+        self.dialog.button(QMessageBox.StandardButton.Ok).clicked.connect(
             lambda: self.controller.calibrate(self._new_path("calibration"))
         )
         self.dialog.open()

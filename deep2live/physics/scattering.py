@@ -21,6 +21,11 @@ class Tissue(BaseModel, frozen=True, extra="forbid"):
     law: Literal["monte-carlo", "two-gaussian"] = "monte-carlo"
 
 
+def ballistic_sigma_um(optics: Optics) -> float:
+    """The width of the two-Gaussian law's sharp part."""
+    return 1.22e-3 * optics.emission_nm / optics.numerical_aperture / _FWHM_PER_SIGMA
+
+
 class Scattering:
     """The scattering PSF of one plane: a ballistic share and a radial halo."""
 
@@ -31,9 +36,7 @@ class Scattering:
                 f"{monte_carlo.MAX_DEPTH_SL:g}. Choose a shallower plane."
             )
         self._optics, self._tissue, self._depth_sl = optics, tissue, max(depth_sl, 0)
-        self._airy_sigma_um = (
-            1.22e-3 * optics.emission_nm / optics.numerical_aperture / _FWHM_PER_SIGMA
-        )
+        self._airy_sigma_um = ballistic_sigma_um(optics)
 
     @property
     def ballistic_share(self) -> float:

@@ -15,7 +15,7 @@ class LeastSquares:
     """Per-pixel regression of the frames on the patterns, both centred over time."""
 
     def __init__(self, calibration: Calibration) -> None:
-        patterns = calibration.patterns / calibration.on_level.max()
+        patterns = calibration.patterns / calibration.on_level
         self._centred = patterns - patterns.mean(axis=0)
         energy = np.einsum("nyx,nyx->yx", self._centred, self._centred)
         # A pixel that the patterns hardly modulate has no solution, and reads near zero.

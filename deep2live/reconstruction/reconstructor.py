@@ -120,12 +120,11 @@ class Reconstructor:
         if self.model is not None:
             if self.model.info.architecture == "live":
                 features = front_end.features(sums)
-                inputs, gain = features.maps, features.scale / front_end.illumination
+                inputs, gain = features.maps, features.scale
             else:
-                inputs, peak = scale_frames(burst(), self.calibration.dark)
-                gain = np.array(peak, np.float32)
+                inputs, gain = scale_frames(burst(), self.calibration.dark)
             with self._network_lock:
-                image = np.maximum(front_end.crop(self._network(inputs)), 0) * gain
+                image = np.maximum(front_end.crop(self._network(inputs)), 0) * np.float32(gain)
         elif self.method != "mean":
             image = self._classical(burst())
         return Reconstruction(image, widefield, front_end.support(sums))

@@ -89,7 +89,8 @@ class Experiment:
         if self.measured is None:
             return shot
         burst = np.rint(shot.burst + (self.measured.dark - self.rig.camera.bias_counts))
-        return replace(shot, burst=burst.clip(0, 65535).astype(np.uint16))
+        beam = self.measured.on_level / self.measured.on_level.max()
+        return replace(shot, burst=burst.clip(0, 65535).astype(np.uint16), truth=shot.truth * beam)
 
     def fresh_specimens(self, specimen: str | Stack, seed: int) -> Iterator[Acquired]:
         """Bursts without end, each of a new drawing."""

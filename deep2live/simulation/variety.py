@@ -14,7 +14,7 @@ from deep2live.calibration.patterns import PatternDesign
 from deep2live.physics import anatomy
 from deep2live.physics.emccd import Emccd
 from deep2live.physics.optics import Optics
-from deep2live.physics.scattering import Tissue
+from deep2live.physics.scattering import Tissue, ballistic_sigma_um
 from deep2live.physics.specimens import Stack, View
 from deep2live.simulation.rig import SimulatedRig
 
@@ -70,11 +70,11 @@ def random_peak_photons(conditions: Conditions, rng: Generator) -> float:
 
 
 def random_rig(conditions: Conditions, shape: Shape, rng: Generator) -> tuple[SimulatedRig, View]:
-    optics = conditions.optics or _random_optics(rng)
     tissue = conditions.tissue or Tissue(
         scattering_length_um=log_uniform(rng, 35, 90),
         law="two-gaussian" if rng.random() < 0.35 else "monte-carlo",
     )
+    optics = conditions.optics or _random_optics(tissue, rng)
     camera = Emccd(em_gain=log_uniform(rng, 100, 1000), electrons_per_count=rng.uniform(12, 25))
     if rng.random() < 0.1:  # no multiplication, as on a CMOS camera
         camera = Emccd(em_gain=1, electrons_per_count=0.4, read_noise_electrons=rng.uniform(1, 2))
@@ -92,13 +92,20 @@ def random_rig(conditions: Conditions, shape: Shape, rng: Generator) -> tuple[Si
     return rig, view
 
 
-def _random_optics(rng: Generator) -> Optics:
+def _random_optics(tissue: Tissue, rng: Generator) -> Optics:
+    """Excitation and detection are blurred about equally, as by one objective.
+
+    A calibration shows only their joint blur. A truth much sharper than the detection would
+    teach the network to deconvolve by a guess.
+    """
     pixel_um = 0.33 if rng.random() < 0.5 else log_uniform(rng, 0.17, 0.8)
-    return Optics(
-        pixel_um=pixel_um,
-        excitation_blur_um=pixel_um * rng.uniform(0, 0.8),
-        emission_blur_um=pixel_um * rng.uniform(0, 0.9),
-    )
+    optics = Optics(pixel_um=pixel_um, emission_blur_um=pixel_um * rng.uniform(0, 0.9))
+    if tissue.law == "two-gaussian":  # its ballistic part is blurred already
+        optics = Optics(pixel_um=pixel_um, emission_blur_um=optics.emission_blur_um / 3)
+        blur_um = float(np.hypot(optics.emission_blur_um, ballistic_sigma_um(optics)))
+    else:
+        blur_um = optics.emission_blur_um
+    return optics.model_copy(update={"excitation_blur_um": blur_um * rng.uniform(0.8, 1.15)})
 
 
 def _random_illumination(shape: Shape, rng: Generator) -> Floats:

@@ -64,6 +64,8 @@ def simulate_examples(
             counts_per_unit = shot.photons_per_unit * rig.camera.counts_per_photon * response
             target = shot.truth * front_end.illumination * (counts_per_unit / features.scale)
             inputs = features.maps
+        # Light from outside the focal plane can leave a target that dwarfs its inputs.
+        target = np.clip(np.nan_to_num(target), 0, 100)
         yield _half(inputs), _half(pad_to_multiple(target * lit, SIZE_MULTIPLE_PX)[None])
 
 

@@ -19,13 +19,15 @@ class Optimiser:
         self._matrices = [w.detach().permute(0, 2, 3, 1).view(len(w), -1) for w in self._filters]
         if muon:
             self._parts.append(
-                torch.optim.Muon(self._matrices, weight_decay=0.02, adjust_lr_fn="match_rms_adamw")
+                torch.optim.Muon(self._matrices, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
             )
 
     def step(self, progress: float) -> None:
         """Apply the gradients. The rate warms up, holds, then falls to zero at `progress` 1."""
         rate = self._learning_rate * min(0.05 + progress / 0.01, 1, (1 - progress) / 0.75)
-        nn.utils.clip_grad_norm_(self._network.parameters(), 5.0)
+        if not nn.utils.clip_grad_norm_(self._network.parameters(), 5.0).isfinite():
+            self._network.zero_grad()  # one freak example must not ruin every weight
+            return
         for matrix, weight in zip(self._matrices, self._filters, strict=True):
             assert weight.grad is not None
             matrix.grad = weight.grad.permute(0, 2, 3, 1).reshape(matrix.shape)

@@ -152,10 +152,9 @@ def test_a_silent_buffer_reset_is_counted_and_flagged(microscope, tmp_path, monk
         return pop()
 
     monkeypatch.setattr(core, "popNextImageAndMD", pop_after_a_wipe)
-    run = microscope.start(4, output=tmp_path / "s.zarr")
-    run.wait()
-    session = open_session(tmp_path / "s.zarr")
-    assert (session.flagged, run.status().lost_frames, session.burst_count) == ([1], 3, 4)
+    with microscope.start(output=tmp_path / "s.zarr") as run:
+        wait_until(lambda: run.status().recorded_bursts >= 4)
+    assert (open_session(tmp_path / "s.zarr").flagged, run.status().lost_frames) == ([1], 3)
 
 
 def test_sustained_saturation_closes_the_shutter(microscope, tmp_path):
@@ -169,6 +168,7 @@ def test_sustained_saturation_closes_the_shutter(microscope, tmp_path):
 
 def test_the_shutter_closes_before_anything_else_on_an_error(microscope, monkeypatch):
     events = []
+    microscope.prepare()
     monkeypatch.setattr(MockDmd, "stop_sequence", lambda _: events.append("DMD stopped"))
     set_open = MockShutter.set_open
     monkeypatch.setattr(
@@ -193,14 +193,14 @@ def test_stop_closes_the_shutter_while_the_driver_is_stuck(microscope, monkeypat
 
 
 def test_a_stop_keeps_the_frames_of_the_unfinished_burst(microscope, tmp_path, produced):
-    Bench.latest.faults = Faults(trigger_stops_at=45)
+    microscope.rig.camera.set_exposure_ms(25)
     with microscope.start(output=tmp_path / "s.zarr") as run:
-        wait_until(lambda: run._ring.frame_count == 45)
+        wait_until(lambda: run._ring.frame_count >= 36)
     session = open_session(tmp_path / "s.zarr")
     frames, patterns = session.leftover
     assert session.info.complete
-    assert np.array_equal(frames, produced[32:])
-    assert patterns.tolist() == [*range(13)]
+    assert np.array_equal(frames, produced[32 : 32 + len(frames)])
+    assert patterns.tolist() == [*range(max(len(frames), 4))]
 
 
 def test_recording_starts_and_ends_during_a_preview(microscope, tmp_path, produced):

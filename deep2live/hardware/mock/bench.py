@@ -86,7 +86,7 @@ class Imager:
         self._seen: dict[int, tuple[Array, Floats]] = {}
 
     def truth(self, time_s: float | None = None) -> Floats:
-        return self._model.truth(self._volume(time_s))
+        return np.asarray(self._model.truth(self._volume(time_s)) * self._beam)
 
     def photons(self, mirrors: Array, time_s: float, exposure_ms: float) -> Floats:
         if id(mirrors) not in self._seen:
