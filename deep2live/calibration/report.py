@@ -21,7 +21,9 @@ def draw_report(calibration: Calibration, quality: Quality, path: Path) -> None:
     titles = [f"Pattern 1 of {calibration.count}", "Its centre", "Illumination"]
     for axes, title in zip((whole, close, field), titles, strict=True):
         axes.set(title=title, xticks=[], yticks=[])
-    histogram.hist((calibration.patterns[:8] / on_level).ravel(), 80, (-0.1, 1.6), color="0.3")
+    histogram.hist(
+        (calibration.patterns[:8] / on_level).ravel(), 80, range=(-0.1, 1.6), color="0.3"
+    )
     histogram.set(title="Two peaks mean sharp patterns", xlabel="counts / on level", yticks=[])
 
     known = calibration.provenance

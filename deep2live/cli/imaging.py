@@ -172,10 +172,10 @@ def _operate(
         f"lost.{saved}"
     )
     run.wait()
-    if unfinished or ((bursts or duration_s) and headless and not run.reached_limit):
-        raise Exit(130)
     if failed:
         raise Exit(1)
+    if unfinished or ((bursts or duration_s) and not run.reached_limit):
+        raise Exit(130)
 
 
 def _has_display() -> bool:

@@ -1,12 +1,21 @@
 """One image with its histogram, contrast handles and scale bar."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
 from qtpy.QtWidgets import QLabel, QVBoxLayout, QWidget
 
 from deep2live.arrays import Floats
+
+
+class _LogHistogramImage(pg.ImageItem):  # type: ignore[misc]
+    """On a linear scale, a black background would flatten the rest of the histogram."""
+
+    def getHistogram(self, *arguments: Any, **options: Any) -> tuple[Any, Any]:  # noqa: N802
+        edges, counts = super().getHistogram(*arguments, **options)
+        return edges, None if counts is None else np.log1p(counts)
 
 
 class ImagePanel(QWidget):
@@ -19,7 +28,7 @@ class ImagePanel(QWidget):
         self.view = self.canvas.addViewBox(
             lockAspect=True, invertY=True, enableMenu=False, defaultPadding=0.01
         )
-        self.item = pg.ImageItem(axisOrder="row-major")
+        self.item = _LogHistogramImage(axisOrder="row-major")
         self.view.addItem(self.item)
         self.histogram = pg.HistogramLUTItem(
             self.item, orientation="horizontal", gradientPosition="bottom"

@@ -37,6 +37,9 @@ QPushButton:hover { background: #40454d; }
 QPushButton:checked { background: #1f6f43; }
 QPushButton#record:checked { background: #b3261e; }
 QAbstractSpinBox { background: #2a2d32; padding: 3px; }
+QCheckBox::indicator { border: 1px solid #777c84; width: 12px; height: 12px; }
+QCheckBox::indicator:checked { background: #4c9be8; }
+QStatusBar QLabel { padding: 0 6px; }
 QWidget:disabled { color: #777c84; }
 QLabel#panelTitle { font-weight: bold; }
 QLabel#badge { background: #7a5c00; border-radius: 4px; padding: 4px 8px; font-weight: bold; }

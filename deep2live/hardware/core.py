@@ -12,6 +12,7 @@ from pymmcore_plus import CMMCorePlus, find_micromanager
 
 from deep2live.errors import RigError
 from deep2live.hardware.profile import Profile
+from deep2live.hardware.python_devices import UniMMCore
 
 
 def connect(profile: Profile) -> CMMCorePlus:
@@ -39,8 +40,6 @@ def connect(profile: Profile) -> CMMCorePlus:
 
 
 def new_core(profile: Profile, *, python_devices: bool) -> CMMCorePlus:
-    from deep2live.hardware.python_devices import UniMMCore
-
     folders = [str(folder) for folder in profile.connection.adapter_folders]
     # Naming a folder stops pymmcore-plus from complaining that Micro-Manager is not installed.
     home = folders[0] if folders else _installed_folder() or str(Path(__file__).parent)

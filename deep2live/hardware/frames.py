@@ -1,5 +1,6 @@
 """One exposure sequence, from opening the shutter to closing it."""
 
+import math
 import threading
 import time
 from collections.abc import Generator, Iterator, Mapping
@@ -8,13 +9,15 @@ from typing import Any, NamedTuple
 
 from deep2live.arrays import Array
 from deep2live.errors import RigError
+from deep2live.hardware.python_devices import UniMMCore
 from deep2live.hardware.rig import Rig, device_errors
 
 # A continuous sequence wipes its buffer on overflow without a word, so even "for ever" is finite.
 ENDLESS_FRAMES = 2**30
 REPLAYED_PATTERN = "deep2live-Pattern"
+REPLAY_BACKLOG_FRAMES = 64  # a replay waits at this, where a camera would overflow
 _POLL_S = 0.001
-_BUFFER_MB = 256
+_BUFFER_BYTES = 2**28
 
 
 class Frame(NamedTuple):
@@ -60,14 +63,14 @@ def stream(
 
 
 def _size_buffer(rig: Rig) -> None:
+    core = rig.core
+    if not (isinstance(core, UniMMCore) and core.isPyDevice(rig.camera.label)):
+        core.initializeCircularBuffer()  # or no frame arrives after a change of image size
+        return
     # The buffer of Python cameras reports a false overflow unless whole frames fill it.
-    if rig.core.getDeviceLibrary(rig.camera.label).count("."):
-        height, width = rig.camera.shape
-        frame_bytes = height * width * rig.core.getBytesPerPixel()
-        whole_frames_mb = (_BUFFER_MB * 2**20 // frame_bytes) * frame_bytes / 2**20
-        rig.core.setCircularBufferMemoryFootprint(whole_frames_mb)  # type: ignore[arg-type]
-    else:
-        rig.core.initializeCircularBuffer()  # or no frame arrives after a change of image size
+    frame_bytes = math.prod(rig.camera.shape) * core.getBytesPerPixel()
+    frame_count = 2 * REPLAY_BACKLOG_FRAMES if rig.is_replay else _BUFFER_BYTES // frame_bytes
+    core.setCircularBufferMemoryFootprint(frame_count * frame_bytes / 2**20)  # type: ignore[arg-type]
 
 
 def _drain(

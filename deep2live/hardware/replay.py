@@ -11,15 +11,14 @@ from numpy.typing import DTypeLike
 from deep2live.arrays import Array, Shape
 from deep2live.errors import Deep2LiveError, InputError
 from deep2live.hardware.core import new_core
-from deep2live.hardware.frames import REPLAYED_PATTERN
-from deep2live.hardware.profile import CameraProfile, DmdProfile, Profile
+from deep2live.hardware.frames import REPLAY_BACKLOG_FRAMES, REPLAYED_PATTERN
+from deep2live.hardware.profile import DmdProfile, Profile
 from deep2live.hardware.python_devices import CameraDevice, UniMMCore
 from deep2live.hardware.rig import Rig
 from deep2live.storage.session import Session, open_session
 
 REPLAYED_BURST = "deep2live-Burst"
 _FOLLOW_S = 3.0  # how long an unfinished session may stay the same before it counts as crashed
-_BACKLOG_FRAMES = 64
 
 
 class Playhead:
@@ -112,7 +111,7 @@ class ReplayCamera(CameraDevice):
                     due_s += float(np.nan_to_num(time_s - previous_s)) / playhead.speed
                 previous_s = time_s
                 playhead.halted.wait(due_s - time.monotonic())
-                while self._backlog() > _BACKLOG_FRAMES and not playhead.halted.wait(0.001):
+                while self._backlog() > REPLAY_BACKLOG_FRAMES and not playhead.halted.wait(0.001):
                     pass
                 if playhead.halted.is_set() or sent == n:
                     return
@@ -132,7 +131,6 @@ class ReplayRig(Rig):
         profile = Profile(
             config=session.path,
             pixel_um=session.info.pixel_um,
-            camera=CameraProfile(),
             dmd=DmdProfile(mode="external"),
         )
         core = new_core(profile, python_devices=True)

@@ -39,7 +39,9 @@ def write(
     plane = file.create_imaging_plane(
         name="ImagingPlane",
         description="Patterned temporal focusing",
-        optical_channel=OpticalChannel(name="Emission", description="Camera", emission_lambda=np.nan),
+        optical_channel=OpticalChannel(
+            name="Emission", description="Camera", emission_lambda=np.nan
+        ),
         device=file.create_device(name="Microscope"),
         excitation_lambda=np.nan,
         indicator="unknown",

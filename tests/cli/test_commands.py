@@ -1,8 +1,11 @@
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 
 import numpy as np
 import pytest
@@ -10,8 +13,9 @@ import tifffile
 
 from deep2live import open_session
 from deep2live.simulation.evaluation import score
+from deep2live.simulation.experiment import Physics
 
-from helpers import cli, posix_only, published, small_profile, wait_until
+from helpers import ROOT, cli, posix_only, published, small_profile, wait_until
 
 
 def test_live_without_a_display_says_so_and_records(tmp_path):
@@ -147,3 +151,17 @@ def test_simulate_reconstruct_and_evaluate_a_users_stack(tmp_path):
 def test_bad_input_gets_a_remedy_and_leaves_nothing(tmp_path, arguments, message):
     assert message in cli(*arguments, status=1, cwd=tmp_path).stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_examples_in_the_docs_work(recorded, tmp_path, monkeypatch):
+    def blocks(page, language):
+        return re.findall(
+            f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S
+        )
+
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(recorded, "s.zarr")
+    names = {}
+    exec(blocks("reprocessing.md", "python")[0], names)
+    assert np.allclose(names["image"], names["session"].image(0), atol=1e-3 * names["image"].max())
+    assert Physics(**tomllib.loads(blocks("training.md", "toml")[0])) == Physics()

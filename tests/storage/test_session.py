@@ -6,6 +6,7 @@ import time
 import types
 
 import numpy as np
+import ome_types
 import pytest
 import tifffile
 import zarr
@@ -197,6 +198,7 @@ def test_version_1_files_always_open():
 def test_ome_tiff_has_the_axes_sizes_and_times(tmp_path, raw):
     export(write_stacks(tmp_path / "s.zarr", 7), tmp_path / "out.ome.tif", raw=raw)
     with tifffile.TiffFile(tmp_path / "out.ome.tif") as file:
+        ome_types.validate_xml(file.ome_metadata)
         series, pixels = (
             file.series[0],
             tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Pixels"],
