@@ -96,7 +96,7 @@ def test_clean_bursts_raise_no_flag():
     verdicts = clean_verdicts([2, 3, 4], 1000 if THOROUGH else 100)
     print("verified:", verdicts.count(Verdict.VERIFIED), "of", len(verdicts))
     assert Verdict.SLIPPED not in verdicts
-    assert verdicts.count(Verdict.VERIFIED) > 0.9 * len(verdicts)
+    assert verdicts.count(Verdict.VERIFIED) >= 0.9 * len(verdicts)  # a lone bead gives "unknown"
 
 
 def test_at_six_scattering_lengths():
