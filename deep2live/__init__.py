@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING
 from deep2live.errors import Deep2LiveError
 
 if TYPE_CHECKING:
+    from deep2live.acquisition.api import live
+    from deep2live.analysis.traces import Roi, df_over_f
     from deep2live.calibration.calibration import Calibration
     from deep2live.reconstruction.reconstructor import Reconstruction, Reconstructor
+    from deep2live.storage.annotations import measurements, read_annotations
     from deep2live.storage.calibration_file import load_calibration, save_calibration
     from deep2live.storage.session import open_session
 
@@ -16,8 +19,13 @@ __all__ = [
     "Deep2LiveError",
     "Reconstruction",
     "Reconstructor",
+    "Roi",
+    "df_over_f",
+    "live",
     "load_calibration",
+    "measurements",
     "open_session",
+    "read_annotations",
     "save_calibration",
 ]
 
@@ -26,6 +34,11 @@ _HOMES = {
     "Calibration": "calibration.calibration",
     "Reconstruction": "reconstruction.reconstructor",
     "Reconstructor": "reconstruction.reconstructor",
+    "Roi": "analysis.traces",
+    "df_over_f": "analysis.traces",
+    "live": "acquisition.api",
+    "measurements": "storage.annotations",
+    "read_annotations": "storage.annotations",
     "load_calibration": "storage.calibration_file",
     "open_session": "storage.session",
     "save_calibration": "storage.calibration_file",

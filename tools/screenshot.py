@@ -1,24 +1,60 @@
-"""Save a picture of the window while it records from the mock rig. Run it under xvfb-run."""
+"""Record from the mock rig in the window, time its painting, and save a picture of it.
+
+Usage: python tools/screenshot.py OUT.png [SECONDS WIDTH HEIGHT]
+"""
 
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+import numpy as np
+from qtpy.QtCore import QSettings, QTimer
 from qtpy.QtWidgets import QApplication
 
 from deep2live.acquisition.microscope import Microscope
+from deep2live.analysis.traces import Roi
 from deep2live.gui.controller import Controller
 from deep2live.gui.window import MainWindow
+from deep2live.hardware.mock.bench import Bench
 from deep2live.hardware.rig import Rig
 
 if __name__ == "__main__":
+    seconds, width, height = map(int, sys.argv[2:] or (30, 1366, 720))
     application = QApplication([])
     with Rig.open() as rig, tempfile.TemporaryDirectory() as folder:
-        controller = Controller(Microscope(rig))
-        window = MainWindow(controller, Path(folder))
+        rig.set_mock(Specimen="somata")
+        microscope = Microscope(rig)
+        microscope.sliding = microscope.analysis.correct_motion = True
+        cells = list(Bench.latest.imager.cells_px().values())[:3]
+        microscope.analysis.set_rois(
+            Roi(name=f"cell {i + 1}", y=y, x=x, height=d, width=d)
+            for i, (y, x, d) in enumerate(cells)
+        )
+        controller = Controller(microscope, Path(folder))
+        window = MainWindow(
+            controller, QSettings(f"{folder}/settings.ini", QSettings.Format.IniFormat)
+        )
+        delays_ms, paint = {}, window.descattered.item.paint
+
+        def timed_paint(*arguments):
+            paint(*arguments)
+            if window.shown:
+                delays_ms.setdefault(
+                    window.shown.captured_s, 1000 * (time.monotonic() - window.shown.captured_s)
+                )
+
+        window.descattered.item.paint = timed_paint
+        window.resize(width, height)
         window.show()
         window.record.click()
-        while not (controller.error or (window.shown and window.shown.burst >= 4)):
-            application.processEvents()
+        QTimer.singleShot(1000 * seconds, lambda: application.exit())
+        application.exec()
         window.grab().save(sys.argv[1])
         controller.close()
+        rate, delays = len(delays_ms) / np.ptp(list(delays_ms)), list(delays_ms.values())
+        print(
+            f"{rate:.1f} images/s; delay in ms, median and 99th percentile:",
+            np.percentile(delays, [50, 99]).round(1),
+        )
+        print(controller.run.status(), controller.error)

@@ -24,7 +24,9 @@ class Checker:
         matcher: PatternMatcher | None,
         rearm_dmd: Callable[[], None],
         fail: Callable[[RigError], None],
-        recorded: Callable[[int], BurstRecord] | None = None,
+        recorded: Callable[[int], BurstRecord] | None,
+        *,
+        restarts: bool,
     ) -> None:
         self._ring, self._matcher, self._rearm_dmd, self._recorded = (
             ring,
@@ -33,7 +35,7 @@ class Checker:
             recorded,
         )
         self._fail, self._hold = fail, ring.hold()
-        self.tracker = OrderTracker()
+        self._tracker, self._restarts = OrderTracker(), restarts
         self.lost_frames = self.flagged_count = 0
         self.drift_px = 0.0  # stays 0 until the patterns have clearly moved
         self._drifts_px: deque[float] = deque(maxlen=3)
@@ -76,7 +78,9 @@ class Checker:
 
     def _check(self, frames: Counts, facts: Array) -> BurstRecord:
         matcher, now_s = self._matcher, facts["host_time_s"][-1]
-        check = self.tracker.check(facts["pattern"], matcher.weigh(frames) if matcher else None)
+        if self._restarts:  # each burst of a plan arms the DMD anew
+            self._tracker = OrderTracker()
+        check = self._tracker.check(facts["pattern"], matcher.weigh(frames) if matcher else None)
         self.lost_frames += check.lost_frames
         if check.dmd_stopped:
             self._stopped_at_s.append(now_s)
@@ -89,4 +93,10 @@ class Checker:
             drifted = len(self._drifts_px) == 3 and min(self._drifts_px) > _DRIFT_LIMIT_PX
             self.drift_px = statistics.median(self._drifts_px) if drifted else 0.0
         times_s = facts["camera_time_s"].copy(), facts["host_time_s"].copy()
-        return BurstRecord(check.order, check.verdict, float(facts["saturated"].max()), *times_s)
+        return BurstRecord(
+            check.order,
+            check.verdict,
+            float(facts["saturated"].max()),
+            *times_s,
+            tuple(facts["stage_um"][-1]),
+        )

@@ -1,23 +1,38 @@
-"""Live reconstruction. It jumps to the newest burst when it falls behind."""
+"""Live reconstruction. It jumps to the newest frames when it falls behind."""
 
+import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, field
 
 from deep2live.acquisition.ring import Ring
-from deep2live.calibration.order import OrderTracker
-from deep2live.reconstruction.reconstructor import BurstStream, Reconstruction, Reconstructor
+from deep2live.analysis.motion import Shift
+from deep2live.arrays import Array, Counts, Floats
+from deep2live.reconstruction.reconstructor import Reconstruction, Reconstructor, SlidingBurst
 from deep2live.storage.session_format import BurstRecord
+
+_MIN_REFRESH_S = 1 / 70
+_TOO_SLOW_TO_SLIDE_S = 0.1
 
 
 @dataclass(frozen=True)
 class LiveImage:
-    burst: int
+    """An image of a whole burst, or of the latest frames between two bursts."""
+
+    burst: int  # the last whole one, which `record` describes
     source_burst: int  # its number in the session, when that is being replayed
+    whole_burst: bool
     result: Reconstruction
     record: BurstRecord
-    captured_s: float  # when its last frame reached the host, on the monotonic clock
+    time_s: float  # of its last frame, from the start of the run
+    captured_s: float  # the same moment on the monotonic clock
+    new_frames: int
+    last_frame: Counts
+    last_pattern: int
+    saturated: Array | None  # a mask, if any raw pixel saturated
+    displayed: Floats  # after motion correction and averaging
+    shift_px: Shift = (math.nan, math.nan)
+    fluorescence: dict[str, float] = field(default_factory=dict)  # by region
 
 
 class Follower:
@@ -25,52 +40,96 @@ class Follower:
         self,
         ring: Ring,
         reconstructor: Reconstructor,
-        tracker: OrderTracker,
         deliver: Callable[[LiveImage], None],
+        saturation_counts: int,
+        *,
+        sliding: bool,
     ) -> None:
-        self._ring, self._reconstructor, self._tracker, self._deliver = (
-            ring,
-            reconstructor,
-            tracker,
-            deliver,
-        )
+        self._ring, self._reconstructor, self._deliver = ring, reconstructor, deliver
+        self._saturation_counts, self._sliding = saturation_counts, sliding
+        self._start_s = time.monotonic()
+        self._next_burst = self._frames_seen = self._offset = 0
+        self._held: tuple[SlidingBurst, BurstRecord, int] | None = None
         self.skipped_bursts = 0
 
     def run(self) -> None:
-        ring, burst = self._ring, 0
-        while not (ring.writing_ended and burst >= ring.burst_count):
-            image = self._follow(burst)
-            if image is not None:
-                self._deliver(image)
-            following = max(burst + 1, ring.checked_count - 1)
-            self.skipped_bursts += (
-                following - burst - (image is not None or burst >= ring.burst_count)
-            )
-            burst = following
-
-    def _follow(self, burst: int) -> LiveImage | None:
-        """Sum the frames as they arrive, in the order that is expected of them."""
-        ring, length = self._ring, self._ring.burst_length
-        stream, frames, last = BurstStream(self._reconstructor), [], None
-        while (summed := len(stream.order)) < length:
-            wanted = burst * length + summed + 1
+        ring = self._ring
+        while True:
             with ring.changed:
-                while ring.frame_count < wanted and not ring.writing_ended:
-                    ring.changed.wait()
-            arrived = min(ring.frame_count - burst * length, length)
-            piece = ring.copy(burst, summed, arrived) if arrived > summed else None
-            if piece is None:
-                return None
-            frames.append(piece[0])
-            last = piece[1][-1]
-            stream.add(piece[0], (piece[1]["pattern"] + self._tracker.offset) % length)
-        with ring.changed:
-            ring.changed.wait_for(lambda: ring.checked_count > burst or ring.checking_ended)
-        record = ring.record(burst)
-        if record is None or last is None:
-            return None
-        if np.array_equal(stream.order, record.order) and len(set(record.order)) == length:
-            result = stream.finish()
-        else:
-            result = self._reconstructor.detailed(np.concatenate(frames), record.order)
-        return LiveImage(burst, int(last["source"]), result, record, float(last["host_time_s"]))
+                ring.changed.wait_for(
+                    lambda: (
+                        ring.checked_count > self._next_burst
+                        or ring.checking_ended
+                        or self._can_slide()
+                    )
+                )
+            began_s = time.monotonic()
+            if ring.checked_count > self._next_burst:
+                self._take_burst(ring.checked_count - 1)
+            elif ring.checking_ended:
+                return
+            else:
+                self._slide()
+                time.sleep(max(began_s + _MIN_REFRESH_S - time.monotonic(), 0))
+            if time.monotonic() - began_s > _TOO_SLOW_TO_SLIDE_S:
+                self._held = None  # leave the time to the next whole burst
+
+    def _can_slide(self) -> bool:
+        ring = self._ring
+        return (
+            self._held is not None
+            and ring.burst_count == self._next_burst
+            and ring.frame_count > self._frames_seen
+        )
+
+    def _take_burst(self, burst: int) -> None:
+        """Summing it afresh makes it equal the offline result, and sheds rounding errors."""
+        length = self._ring.burst_length
+        piece, record = self._ring.copy(burst, 0, length), self._ring.record(burst)
+        self.skipped_bursts += burst - self._next_burst
+        self._next_burst, self._held = burst + 1, None
+        if piece is None or record is None:
+            self.skipped_bursts += 1
+            return
+        frames, facts = piece
+        window = SlidingBurst(self._reconstructor, frames, record.order)
+        self._offset = int(record.order[-1] - facts["pattern"][-1])
+        held = window, record, int(facts["source"][-1])
+        self._show(held, frames, facts, (burst + 1) * length)
+        self._held = held if self._sliding else None
+
+    def _slide(self) -> None:
+        ring, length = self._ring, self._ring.burst_length
+        first = self._next_burst * length
+        end = min(ring.frame_count, first + length - 1)  # the last frame comes with its burst
+        piece = ring.copy(self._next_burst, self._frames_seen - first, end - first)
+        if piece is not None and self._held is not None and len(piece[0]):
+            for frame, pattern in zip(piece[0], piece[1]["pattern"], strict=True):
+                if pattern >= 0:
+                    self._held[0].replace(frame, (pattern + self._offset) % length)
+            self._show(self._held, *piece, end)
+
+    def _show(
+        self, held: tuple[SlidingBurst, BurstRecord, int], frames: Counts, facts: Array, end: int
+    ) -> None:
+        window, record, source = held
+        result, length, last = window.reconstruct(), self._ring.burst_length, facts[-1]
+        any_saturated = record.saturated_share > 0 or facts["saturated"].any()
+        image = LiveImage(
+            burst=self._next_burst - 1,
+            source_burst=source,
+            whole_burst=end % length == 0,
+            result=result,
+            record=record,
+            time_s=float(last["host_time_s"]) - self._start_s,
+            captured_s=float(last["host_time_s"]),
+            new_frames=end - self._frames_seen,
+            last_frame=frames[-1].copy(),
+            last_pattern=int(last["pattern"] + self._offset) % length,
+            saturated=window.frames.max(axis=0) >= self._saturation_counts
+            if any_saturated
+            else None,
+            displayed=result.image,
+        )
+        self._frames_seen = end
+        self._deliver(image)

@@ -1,26 +1,28 @@
 """A rig with its calibration and reconstructor: what the window and the command line drive."""
 
 import math
-import shutil
 from collections.abc import Callable
+from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 
-from deep2live.acquisition import calibrate, pattern_choice
+from deep2live.acquisition import calibrate, pattern_choice, ring
+from deep2live.acquisition.live_analysis import LiveAnalysis
+from deep2live.acquisition.plan import Plan
 from deep2live.acquisition.run import Run
+from deep2live.acquisition.run_setup import BurstSize, Limit, RunSetup
+from deep2live.analysis.motion import MotionEstimator
 from deep2live.calibration.calibration import MIN_SIZE_PX, Calibration, Region
 from deep2live.calibration.order import PatternMatcher
-from deep2live.calibration.patterns import DmdPatterns
-from deep2live.errors import CalibrationError, Deep2LiveError, RigError, StorageError
-from deep2live.files import require_new
+from deep2live.calibration.patterns import MIN_PATTERNS, DmdPatterns
+from deep2live.errors import CalibrationError, Deep2LiveError, RigError
 from deep2live.hardware.dmd import SoftwareDmd
 from deep2live.hardware.replay import ReplayRig
 from deep2live.hardware.rig import NO_SHUTTER, Rig, device_errors
 from deep2live.reconstruction.reconstructor import Reconstructor
+from deep2live.storage.annotations import read_annotations, read_reference
+from deep2live.storage.session import Session
 from deep2live.storage.session_format import SessionInfo
-from deep2live.storage.session_writer import RESERVE_BYTES, SessionWriter
-
-_LEAST_COMPRESSION = 1.3
 
 
 class Microscope:
@@ -34,13 +36,27 @@ class Microscope:
         backend: str = "auto",
     ) -> None:
         self.rig, self._method, self._backend = rig, method, backend
-        self._prepared: tuple[Calibration | None, Region] | None = None
-        self._loaded: DmdPatterns | None = None
+        self._prepared: tuple[Calibration | None, Region, int] | None = None
+        self._loaded: tuple[DmdPatterns, int] | None = None
+        self.analysis = LiveAnalysis()
+        # These take effect at the next start.
+        self.burst_length: int | None = None  # to use only the first patterns of the set
+        self.sliding = False  # an image for every frame, not only for every burst
+        self.pre_trigger_s = 0.0
+        if isinstance(rig, ReplayRig):
+            self._take_annotations(rig.playhead.session)
         if calibration is None and isinstance(rig, ReplayRig):
             calibration = rig.playhead.session.calibration
         if calibration is None and rig.is_mock:
             calibration = calibrate.measure(rig, repeats=4, find_map=False).calibration
         self.calibration = calibration
+
+    def _take_annotations(self, session: Session) -> None:
+        annotations, reference = read_annotations(session), read_reference(session)
+        self.analysis.notes = annotations.notes
+        self.analysis.set_rois(annotations.rois)
+        if reference is not None:
+            self.analysis.estimator, self.analysis.correct_motion = MotionEstimator(reference), True
 
     def recalibrate(self, on_step: Callable[[str], None] = lambda _: None) -> calibrate.Measured:
         self._loaded = None  # calibrating leaves other images on the DMD
@@ -61,76 +77,118 @@ class Microscope:
             )
         return [note for note in notes if note]
 
+    def plan(self, text: str) -> Plan:
+        with device_errors():
+            return Plan.from_text(text, self.rig.stages.read())
+
+    def forecast(self, plan: Plan) -> str:
+        self.prepare(plan=plan)
+        profile, moves = self.rig.profile, any(step.target for step in plan.steps)
+        overhead_ms = profile.shutter.opening_ms + moves * profile.stages.settle_ms
+        duration = timedelta(seconds=round(plan.duration_s(self.size.seconds + overhead_ms / 1000)))
+        return (
+            f"{len(plan.steps)} bursts in {len(plan.position_names)} session(s): "
+            f"at least {duration} "
+            f"(h:mm:ss), and about {self.size.disk_bytes(Limit(plan=plan)) / 1e6:,.0f} MB."
+        )
+
     def prepare(
-        self, bursts: int | None = None, duration_s: float | None = None, output: Path | None = None
+        self,
+        bursts: int | None = None,
+        duration_s: float | None = None,
+        output: Path | None = None,
+        plan: Plan | None = None,
     ) -> None:
         """Do all that needs no light, and raise with every reason why the run cannot work."""
-        problems: list[str] = []
+        rig, limit, problems = self.rig, Limit(bursts, duration_s, plan), []
         with device_errors():
-            self._burst_s = self.pattern_count * max(self.rig.camera.exposure_ms, 0.01) / 1000
-            self._frame_px = math.prod(self.rig.camera.shape)
-            steps: list[Callable[[], None]] = [self._choose_patterns, self._follow_camera]
+            count = self.pattern_count
+            self.size = size = BurstSize(
+                count, math.prod(rig.camera.shape), count * max(rig.camera.exposure_ms, 0.01) / 1000
+            )
+            checks: list[Callable[[], object]] = [
+                self._choose_patterns,
+                self._follow_camera,
+                lambda: size.ring_bursts(self.pre_trigger_s),
+            ]
             if output is not None:
-                steps.append(lambda: self.require_room(output, bursts, duration_s))
-            for step in steps:
+                checks.append(lambda: size.require_room(output, limit))
+            if plan is not None:
+                checks.append(lambda: rig.stages.require_reachable(*(s.target for s in plan.steps)))
+            for check in checks:
                 try:
-                    step()
+                    check()
                 except Deep2LiveError as error:
                     problems.append(str(error))
             problems += self._rig_problems()
             if problems:
                 listed = "The run cannot start:" + "".join(f"\n- {problem}" for problem in problems)
                 raise RigError(listed if len(problems) > 1 else problems[0])
-            if self._loaded != self._shown:
-                masks = pattern_choice.masks_of(
-                    self._shown, self.rig.profile.patterns, self.rig.dmd.shape
-                )
-                self.rig.dmd.load(self.pattern_count, masks)
-                self._loaded = self._shown
+            if self._loaded != (self._shown, count):
+                masks = pattern_choice.masks_of(self._shown, rig.profile.patterns, rig.dmd.shape)
+                rig.dmd.load(count, None if masks is None else masks[:count])
+                self._loaded = self._shown, count
 
     def start(
-        self, bursts: int | None = None, duration_s: float | None = None, output: Path | None = None
+        self,
+        bursts: int | None = None,
+        duration_s: float | None = None,
+        output: Path | None = None,
+        plan: Plan | None = None,
     ) -> Run:
-        self.prepare(bursts, duration_s, output)
-        rig, reconstructor = self.rig, self.reconstructor
-        with device_errors():  # read now: once the run starts, its capture thread owns the core
-            fields = {
-                "pattern_count": self.pattern_count,
-                "shape": rig.camera.shape,
-                "pixel_um": rig.pixel_um,
-                "burst_s": self._burst_s,
-                "simulated": rig.simulated,
-                "settings": rig.settings(),
-                **describe(reconstructor),
-            }
-            if isinstance(rig, ReplayRig):
-                fields |= rig.playhead.session.info.model_dump(
-                    include={"started", "plane_count", "step_um"}
-                )
-
-            def new_session(path: Path) -> SessionWriter:
-                return SessionWriter.create(
-                    path, SessionInfo.model_validate(fields), reconstructor.calibration
-                )
-
-            run = Run(
-                rig,
-                reconstructor,
+        self.prepare(bursts, duration_s, output, plan)
+        with device_errors():
+            self.rig.stages.read()
+            setup = RunSetup(
+                self.rig,
+                self.reconstructor,
                 self._matcher,
-                self.pattern_count,
-                new_session,
-                bursts,
-                duration_s,
+                self.analysis,
+                self._session_info(plan),
+                Limit(bursts, duration_s, plan),
+                # A replay waits for its readers, so it needs no room for a stall.
+                ring.MIN_BURSTS
+                if self.rig.is_replay
+                else self.size.ring_bursts(self.pre_trigger_s),
+                0 if self.rig.is_replay else math.ceil(self.pre_trigger_s / self.size.seconds),
+                self.sliding,
             )
+            run = Run(setup)
         return run.start(output)
 
+    def _session_info(self, plan: Plan | None) -> SessionInfo:
+        rig = self.rig
+        fields = describe(self.reconstructor) | {
+            "pattern_count": self.pattern_count,
+            "shape": rig.camera.shape,
+            "pixel_um": rig.pixel_um,
+            "interval_s": self.size.seconds,
+            "simulated": rig.simulated,
+            "settings": rig.settings() | ({"plan": plan.text} if plan else {}),
+        }
+        if plan is not None:
+            fields |= {
+                "plane_count": plan.plane_count,
+                "step_um": plan.step_um,
+                "interval_s": plan.interval_s,
+            }
+        if isinstance(rig, ReplayRig):
+            fields |= rig.playhead.session.info.model_dump(
+                include={"started", "plane_count", "step_um", "interval_s"}
+            )
+        return SessionInfo.model_validate(fields)
+
     @property
-    def pattern_count(self) -> int:
+    def available_patterns(self) -> int:
         if isinstance(self.rig, ReplayRig):
             return self.rig.playhead.session.info.pattern_count
         if self.calibration is not None:
             return self.calibration.count
         return pattern_choice.from_profile(self.rig.profile.patterns).design.count
+
+    @property
+    def pattern_count(self) -> int:
+        return self.burst_length or self.available_patterns
 
     def _choose_patterns(self) -> None:
         wanted, calibration = self.rig.profile.patterns, self.calibration
@@ -159,10 +217,10 @@ class Microscope:
         region, calibration = self.rig.camera.region, self.calibration
         if isinstance(self.rig, ReplayRig):
             region = Region.model_validate(self.rig.settings().get("region", region))
-        if self._prepared == (calibration, region):
+        if self._prepared == (calibration, region, self.pattern_count):
             return
         if calibration is not None:
-            calibration = calibration.following(region)
+            calibration = calibration.first(self.pattern_count).following(region)
             calibration.require_fit((self.pattern_count, *self.rig.camera.shape))
         method = self._method or ("deep2live" if calibration else "mean")
         self.reconstructor = Reconstructor(calibration, method, self._backend)
@@ -174,11 +232,18 @@ class Microscope:
             self.reconstructor(burst)
             if self._matcher is not None:
                 self._matcher.warm_up(burst)
-        self._prepared = self.calibration, region
+        self._prepared = self.calibration, region, self.pattern_count
 
     def _rig_problems(self) -> list[str]:
         rig = self.rig
         problems = rig.camera.problems() + rig.dmd.problems(self.pattern_count)
+        if not MIN_PATTERNS <= self.pattern_count <= self.available_patterns:
+            problems.append(
+                f"A burst can have {MIN_PATTERNS} to {self.available_patterns} patterns. "
+                "Choose one of those."
+            )
+        elif self.pattern_count < self.available_patterns and rig.profile.dmd.mode == "external":
+            problems.append("An external DMD always shows its whole set. Use all of its patterns.")
         if min(rig.camera.shape) < MIN_SIZE_PX:
             problems.append(f"The camera region is under {MIN_SIZE_PX} pixels a side. Enlarge it.")
         if rig.camera.exposure_ms < rig.profile.dmd.min_period_ms:
@@ -187,21 +252,6 @@ class Microscope:
                 f"{rig.profile.dmd.min_period_ms:g} ms per pattern. Lengthen the exposure."
             )
         return problems
-
-    def require_room(
-        self, output: Path, bursts: int | None = None, duration_s: float | None = None
-    ) -> None:
-        """This asks nothing of the devices, so it may be called during a run."""
-        require_new(output)
-        burst_bytes = (2 * self.pattern_count / _LEAST_COMPRESSION + 4) * self._frame_px
-        needed = RESERVE_BYTES + burst_bytes * (bursts or (duration_s or 0) / self._burst_s or 4)
-        free = shutil.disk_usage(output.resolve().parent).free
-        if needed > free:
-            raise StorageError(
-                f"The run needs about {needed / 1e9:.2f} GB but the disk has {free / 1e9:.2f} "
-                "GB free. "
-                "Free some space, shorten the run or choose another disk."
-            )
 
 
 def describe(reconstructor: Reconstructor) -> dict[str, object]:

@@ -1,17 +1,20 @@
 """The ring buffer: one writer, readers that hold their place, and readers that skip."""
 
+import math
 import threading
+import time
 from dataclasses import dataclass
 
 import numpy as np
 
 from deep2live.arrays import Array, Counts, Shape
+from deep2live.errors import InputError
 from deep2live.storage.session_format import BurstRecord
 
 _SECONDS = 10
-_MIN_BURSTS = 6
+MIN_BURSTS = 6
 _MAX_BYTES = 2**30
-_WAKE_EVERY = 8  # frames; waking the readers for each would cost more than their work
+_WAKE_EVERY_S = 0.008  # waking the readers for each frame of a fast camera would slow it
 FRAME_FACTS = np.dtype(
     [
         ("pattern", "i8"),
@@ -19,12 +22,20 @@ FRAME_FACTS = np.dtype(
         ("host_time_s", "f8"),
         ("saturated", "f8"),
         ("source", "i8"),
+        ("stage_um", "f8", 3),
     ]
 )
 
 
-def capacity_for(burst_bytes: int, burst_s: float) -> int:
-    return max(min(int(_SECONDS / burst_s) + 1, _MAX_BYTES // burst_bytes), _MIN_BURSTS)
+def capacity_for(burst_bytes: int, burst_s: float, pre_trigger_s: float) -> int:
+    """In bursts. The pre-trigger comes on top, so it takes no room from a stalled disk."""
+    kept = math.ceil(pre_trigger_s / burst_s)
+    if not 0 <= kept * burst_bytes <= _MAX_BYTES:
+        raise InputError(
+            f"A pre-trigger of {pre_trigger_s:g} s does not fit in memory at these settings. "
+            f"Choose 0 to {_MAX_BYTES // burst_bytes * burst_s:.0f} s."
+        )
+    return kept + max(min(int(_SECONDS / burst_s) + 1, _MAX_BYTES // burst_bytes), MIN_BURSTS)
 
 
 @dataclass(eq=False)
@@ -45,7 +56,7 @@ class Ring:
         self._records: dict[int, BurstRecord] = {}
         self._holds: list[Hold] = []
         self.changed = threading.Condition()
-        self.frame_count = 0
+        self.frame_count, self._wake_due_s = 0, 0.0
         self.checked_count = 0  # bursts whose record is ready
         self.writing_ended = self.checking_ended = False
 
@@ -59,17 +70,23 @@ class Ring:
             oldest = min((hold.burst for hold in self._holds), default=self.burst_count)
             return (self.frame_count / self.burst_length - oldest) / self.capacity_bursts
 
-    def hold(self) -> Hold:
-        """Hold from the burst that is being written."""
+    def hold(self, earlier_bursts: int = 0) -> Hold:
+        """Hold from the burst that is being written, or from some before it."""
         with self.changed:
-            self._holds.append(Hold(self.burst_count))
+            self._holds.append(Hold(max(self.burst_count - earlier_bursts, 0)))
             return self._holds[-1]
+
+    def age_s(self, burst: int) -> float:
+        """How long ago a held burst began; 0 if it has not."""
+        if self.frame_count <= burst * self.burst_length:
+            return 0.0
+        return time.monotonic() - float(self.view(burst)[1]["host_time_s"][0])
 
     def release(self, hold: Hold) -> None:
         with self.changed:
             self._holds.remove(hold)
 
-    def push(self, pixels: Array, facts: tuple[int, float, float, float, int]) -> bool:
+    def push(self, pixels: Array, facts: tuple[object, ...]) -> bool:
         """Returns False, and writes nothing, if that would overwrite a held burst."""
         burst, within = divmod(self.frame_count, self.burst_length)
         if within == 0 and self.fill >= 1:
@@ -78,7 +95,8 @@ class Ring:
         self._facts[burst % self.capacity_bursts, within] = facts
         with self.changed:
             self.frame_count += 1
-            if (within + 1) % _WAKE_EVERY == 0 or within == self.burst_length - 1:
+            if within == self.burst_length - 1 or time.monotonic() > self._wake_due_s:
+                self._wake_due_s = time.monotonic() + _WAKE_EVERY_S
                 self.changed.notify_all()
         return True
 

@@ -96,6 +96,18 @@ class Calibration:
                 "region."
             )
 
+    def first(self, count: int) -> "Calibration":
+        """For shorter bursts of the same set."""
+        if count > self.count:
+            raise CalibrationError(
+                f"The calibration has {self.count} patterns, not {count}. Choose fewer."
+            )
+        return (
+            self
+            if count == self.count
+            else Calibration(self.patterns[:count], self.dark, self.provenance)
+        )
+
     def following(self, region: Region) -> "Calibration":
         """Crop and bin to a new camera region, since recalibrating means removing the animal."""
         own = self.provenance.region

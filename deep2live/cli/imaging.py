@@ -1,18 +1,12 @@
 """`live` and `replay`."""
 
-import json
 import math
-import os
-import sys
-import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from deep2live.cli.common import (
-    STOP_SIGNALS,
     BackendOption,
     CalibrationOption,
     JsonOption,
@@ -23,19 +17,18 @@ from deep2live.cli.common import (
 from deep2live.errors import InputError
 
 if TYPE_CHECKING:
-    from deep2live.acquisition.microscope import Microscope
-    from deep2live.acquisition.run import Run
+    from deep2live.analysis.traces import Roi
 
 OutputOption = Annotated[
     Path | None, Option("--output", "-o", help="Record to this new Zarr session.")
 ]
 HeadlessOption = Annotated[bool, Option("--headless", help="Show a progress line and no window.")]
-_LOG_EVERY_S = 5
 
 
 def live(
     rig: RigOption = None,
     calibration: CalibrationOption = None,
+    plan: Annotated[Path | None, Option(help="A useq-schema sequence, in YAML or JSON.")] = None,
     output: OutputOption = None,
     headless: HeadlessOption = False,
     bursts: Annotated[int | None, Option(min=1, help="Stop after this many bursts.")] = None,
@@ -48,6 +41,27 @@ def live(
         float | None, Option(min=0.001, help="Replaces the rig's exposure.")
     ] = None,
     em_gain: Annotated[int | None, Option(min=1, help="Replaces the rig's EM gain.")] = None,
+    pattern_count: Annotated[
+        int | None, Option(min=8, help="Use only the first patterns, such as 8 or 16.")
+    ] = None,
+    every_frame: Annotated[
+        bool | None, Option(help="An image for every frame. Default: only in the window.")
+    ] = None,
+    average: Annotated[
+        int, Option(min=1, help="Show a running average over this many bursts.")
+    ] = 1,
+    pre_trigger: Annotated[
+        float,
+        Option(min=0, help="Wait for Record or Enter, then keep this many earlier seconds too."),
+    ] = 0,
+    roi: Annotated[
+        list[str] | None,
+        Option(help="A region to trace, as NAME,Y,X,DIAMETER in pixels. Repeatable."),
+    ] = None,
+    correct_motion: Annotated[
+        bool, Option("--correct-motion", help="Register images to the first one.")
+    ] = False,
+    notes: Annotated[str, Option(help="About the animal and the preparation.")] = "",
     specimen: Annotated[
         str | None, Option(help="Mock rig: beads, dendrites, vessels, somata or organelles.")
     ] = None,
@@ -57,14 +71,17 @@ def live(
     as_json: JsonOption = False,
 ) -> None:
     """Image live, and record if -o is given."""
-    if bursts is not None and duration is not None:
-        raise InputError(
-            "--bursts and --duration both set the length of the run. Give one of them."
-        )
     from deep2live.acquisition.microscope import Microscope
+    from deep2live.acquisition.plan import read_plan_text
+    from deep2live.acquisition.run_setup import Limit
+    from deep2live.cli.operate import operate
     from deep2live.hardware.rig import Rig, device_errors
     from deep2live.storage.calibration_file import load_calibration
 
+    rois, plan_text = (
+        [_parse_roi(text) for text in roi or []],
+        read_plan_text(plan) if plan else None,
+    )
     measured = load_calibration(calibration) if calibration else None
     with Rig.open(rig) as opened:
         with device_errors():
@@ -76,14 +93,17 @@ def live(
                 opened.camera.set_exposure_ms(exposure_ms)
             if em_gain is not None:
                 opened.camera.set_em_gain(em_gain)
-        _operate(
-            Microscope(opened, measured, method, backend),
-            bursts,
-            duration,
-            output,
-            headless,
-            as_json,
+        microscope = Microscope(opened, measured, method, backend)
+        microscope.burst_length, microscope.pre_trigger_s = pattern_count, pre_trigger
+        analysis = microscope.analysis
+        analysis.notes, analysis.correct_motion, analysis.average_bursts = (
+            notes,
+            correct_motion,
+            average,
         )
+        analysis.set_rois(rois)
+        limit = Limit(bursts, duration, None if plan_text is None else microscope.plan(plan_text))
+        operate(microscope, limit, output, headless, as_json, every_frame)
 
 
 def replay(
@@ -98,6 +118,8 @@ def replay(
 ) -> None:
     """Play a session back through the live path. The session is never changed."""
     from deep2live.acquisition.microscope import Microscope
+    from deep2live.acquisition.run_setup import Limit
+    from deep2live.cli.operate import operate
     from deep2live.hardware.replay import ReplayRig
     from deep2live.reconstruction.reconstructor import METHODS
     from deep2live.storage.calibration_file import load_calibration
@@ -122,94 +144,15 @@ def replay(
                 f"The session was recorded with another model ({info.method}), so the images "
                 "will differ."
             )
-        _operate(microscope, None, None, output, headless, as_json)
+        operate(microscope, Limit(), output, headless, as_json)
 
 
-def _operate(
-    microscope: "Microscope",
-    bursts: int | None,
-    duration_s: float | None,
-    output: Path | None,
-    headless: bool,
-    as_json: bool,
-) -> None:
-    microscope.prepare(bursts, duration_s, output)
-    reconstructor = microscope.reconstructor
-    simulated = "simulated data, " * microscope.rig.simulated
-    say(f"deep2live: {simulated}method {reconstructor.method} on {reconstructor.backend}.")
-    for note in microscope.notes:
-        say(note)
-    if not headless and not _has_display():
-        say("There is no display, so this runs headless. Ctrl-C stops it.")
-        headless = True
+def _parse_roi(text: str) -> "Roi":
+    from deep2live.analysis.traces import Roi
 
-    run: Run | None
-    if headless:
-        run = microscope.start(bursts, duration_s, output)
-        interrupted, failed = _follow(run, reconstructor.backend), False
-        unfinished = interrupted and microscope.rig.is_replay
-    else:
-        try:
-            from deep2live.gui.app import run_window
-        except ImportError as error:
-            raise InputError(
-                f"Qt did not load ({error}). Install the system libraries that the README names, "
-                "or add --headless."
-            ) from error
-        controller = run_window(microscope, bursts, duration_s, output, STOP_SIGNALS)
-        run, failed, unfinished = controller.run, controller.failed, False
-    if run is None:
-        raise Exit(1)
-
-    status, session = run.status(), run.last_session
-    if as_json:
-        summary = {"session": session and str(session), "simulated": microscope.rig.simulated}
-        summary |= {"method": reconstructor.method, "backend": reconstructor.backend}
-        print(json.dumps(summary | asdict(status) | {"error": run.error and str(run.error)}))
-    saved = f" {status.recorded_bursts} are in {session}." if session else ""
-    say(
-        f"{status.bursts} bursts, {status.flagged_bursts} flagged, {status.lost_frames} frames "
-        f"lost.{saved}"
-    )
-    run.wait()
-    if failed:
-        raise Exit(1)
-    if unfinished or ((bursts or duration_s) and not run.reached_limit):
-        raise Exit(130)
-
-
-def _has_display() -> bool:
-    settings = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
-    return sys.platform != "linux" or any(map(os.environ.get, settings))
-
-
-def _follow(run: "Run", backend: str) -> bool:
-    """Show progress until the run ends. Returns whether the user interrupted it."""
-    from deep2live.acquisition import status_text
-
-    in_place, logged_s, warned_s = sys.stderr.isatty(), 0.0, 0.0
     try:
-        while run.running:
-            time.sleep(0.05)
-            status, image, now_s = run.status(), run.latest, time.monotonic()
-            if (
-                cautions := status_text.warnings(status, image)
-            ) and now_s - warned_s > _LOG_EVERY_S:
-                say("\n" * in_place + " ".join(cautions))
-                warned_s = now_s
-            if image is not None and (in_place or now_s - logged_s > _LOG_EVERY_S):
-                rates = status_text.status_line(status, backend, status.delay_ms)
-                line = f"{status_text.burst_line(image)} · {rates}"
-                if in_place:
-                    width = os.get_terminal_size(sys.stderr.fileno()).columns - 1
-                    print(f"\r{line[:width]:{width}}", end="", file=sys.stderr, flush=True)
-                else:
-                    say(line)
-                logged_s = now_s
-    except KeyboardInterrupt:
-        return True
-    finally:
-        run.finish()
-        if in_place:
-            say("")
-    return False
+        name, *numbers = text.rsplit(",", 3)
+        y, x, diameter = map(float, numbers)
+        return Roi(name=name, y=y, x=x, height=diameter, width=diameter)
+    except ValueError as error:
+        raise InputError(f"--roi {text} is no region. Write it as cell1,120,80,20.") from error

@@ -115,7 +115,11 @@ def inspect(session: SessionArgument, as_json: JsonOption = False) -> None:
         if summary["leftover_frames"]:
             print(f"{summary['leftover_frames']} frames of an unfinished burst are kept")
         for part, bursts in summary["damaged"].items():
-            where = "" if part in ("calibration", "leftover") else f" of bursts {_ranges(bursts)}"
+            where = (
+                ""
+                if part in ("analysis", "calibration", "leftover")
+                else f" of bursts {_ranges(bursts)}"
+            )
             print(f"Problem: the {part} data{where} is damaged or missing. Restore it from a copy.")
         if not summary["complete"]:
             print(
@@ -129,12 +133,12 @@ def inspect(session: SessionArgument, as_json: JsonOption = False) -> None:
 
 def export(
     session: SessionArgument,
-    output: Annotated[Path, Option("--output", "-o", help="A new .ome.tif or .nwb.")],
+    output: Annotated[Path, Option("--output", "-o", help="A new .ome.tif, .nwb or .csv.")],
     raw: Annotated[
         bool, Option("--raw", help="Export the camera's frames, not the images.")
     ] = False,
 ) -> None:
-    """Write a session as OME-TIFF or NWB."""
+    """Write a session as OME-TIFF or NWB, or its traces as CSV."""
     from deep2live.storage import export as exporting
     from deep2live.storage.session import open_session
 

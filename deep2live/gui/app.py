@@ -3,26 +3,37 @@
 import signal
 from pathlib import Path
 
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QSettings, QTimer
 from qtpy.QtWidgets import QApplication
 
 from deep2live.acquisition.microscope import Microscope
+from deep2live.acquisition.run_setup import Limit
+from deep2live.files import cache_folder
 from deep2live.gui.controller import Controller
 from deep2live.gui.window import MainWindow
 
 
 def run_window(
     microscope: Microscope,
-    bursts: int | None,
-    duration_s: float | None,
+    limit: Limit,
     output: Path | None,
     stop_signals: list[signal.Signals],
+    *,
+    armed: bool,
 ) -> Controller:
-    """A run with a limit closes the window when it has gone well."""
+    """A run with a limit closes the window when it has gone well.
+
+    With `armed`, `output` is not recorded to until the user presses Record.
+    """
     # Qt aborts the process if it cannot start, so it starts before the shutter opens.
     application = QApplication.instance() or QApplication(["deep2live"])
-    controller = Controller(microscope)
-    window = MainWindow(controller, output.parent if output else Path())
+    settings = QSettings(str(cache_folder("window") / "settings.ini"), QSettings.Format.IniFormat)
+    remembered = Path(str(settings.value("folder", ".")))
+    controller = Controller(
+        microscope, output.parent if output else remembered if remembered.is_dir() else Path()
+    )
+    controller.next_output = output if armed else None
+    window = MainWindow(controller, settings)
     window.show()
 
     def on_signal(*_: object) -> None:
@@ -34,14 +45,15 @@ def run_window(
 
     def close_when_done() -> None:
         run = controller.run
-        if run is not None and not run.running and run.reached_limit and run.error is None:
+        asked_for = limit != Limit() and run is not None and run.plan is limit.plan
+        if run and asked_for and not run.running and run.reached_limit and run.error is None:
             window.close()
 
     watcher = QTimer(window)
     watcher.timeout.connect(close_when_done)
     watcher.start(100)
     try:
-        controller.start(bursts, duration_s, output)
+        controller.start(limit, None if armed else output)
         application.exec()
     finally:
         controller.close()

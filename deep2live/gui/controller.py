@@ -2,21 +2,34 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import datetime
 from pathlib import Path
 
+import numpy as np
+import tifffile
+
 from deep2live.acquisition import calibrate
+from deep2live.acquisition.follower import LiveImage
 from deep2live.acquisition.microscope import Microscope
 from deep2live.acquisition.run import Run
+from deep2live.acquisition.run_setup import Limit
 from deep2live.errors import Deep2LiveError, InputError
 from deep2live.hardware.rig import device_errors
+from deep2live.storage.export import export
+from deep2live.storage.session import open_session
+
+_ENDLESS = Limit()
 
 
 class Controller:
-    def __init__(self, microscope: Microscope) -> None:
+    def __init__(self, microscope: Microscope, folder: Path) -> None:
+        """New files go in `folder`, under names made from the time."""
         microscope.prepare()
-        self.microscope = microscope
+        self.microscope, self.folder = microscope, folder
         self.run: Run | None = None
-        self.message = ""
+        self.next_output: Path | None = None  # replaces the next recording's made-up name
+        self.last_sessions: list[Path] = []
+        self.message = self.forecast = ""
         self.report: Path | None = None  # of a calibration that has not been shown yet
         self.failed = False  # whether any run ended in an error
         self._error: Exception | None = None
@@ -34,33 +47,62 @@ class Controller:
         return self.run is not None and self.run.capturing
 
     @property
-    def recording(self) -> Path | None:
-        return self.run.recording if self.run else None
+    def recording(self) -> bool:
+        return self.run is not None and self.run.recording
+
+    @property
+    def locked(self) -> bool:
+        following_plan = self.live and self.run is not None and self.run.plan is not None
+        return self.recording or following_plan or self.microscope.rig.is_replay
 
     @property
     def error(self) -> str:
-        error = self._error or (self.run and self.run.error)
+        error = self._error or (self.run.error if self.run else None)
         if error is None:
             return ""
+        if isinstance(error, OSError):
+            return f"{error}. Check the folder, its permissions and the free space."
         return str(error) if isinstance(error, Deep2LiveError) else f"Unexpected error: {error!r}"
 
-    def start(
-        self, bursts: int | None = None, duration_s: float | None = None, output: Path | None = None
-    ) -> None:
+    def start(self, limit: Limit = _ENDLESS, output: Path | None = None) -> None:
+        halts = self._halts
+        self._submit(lambda: None if self.live else self._start(halts, limit, output))
+
+    def toggle_recording(self) -> None:
         halts = self._halts
 
         def work() -> None:
-            if self.run is not None and self.live and output is not None:
-                self.microscope.require_room(output)
+            if self.run is not None and self.recording:
+                self.run.stop_recording()
+                return
+            output, self.next_output = self.next_output or self._new_path("session", ".zarr"), None
+            if self.run is not None and self.live:
+                self.microscope.size.require_room(output, _ENDLESS)
                 self.run.record(output)
-            elif not self.live:
-                self._start(halts, bursts, duration_s, output)
+                self.last_sessions = self.run.sessions
+            else:
+                self._start(halts, _ENDLESS, output)
 
         self._submit(work)
 
-    def stop_recording(self) -> None:
-        if self.run is not None:
-            self.run.stop_recording()
+    def check_plan(self, text: str) -> None:
+        """Work out `forecast`. This stops a preview, which owns the devices."""
+        self.forecast = ""
+        self.change(
+            lambda: setattr(self, "forecast", self.microscope.forecast(self.microscope.plan(text)))
+        )
+
+    def run_plan(self, text: str) -> None:
+        halts = self._halts
+
+        def work() -> None:
+            self._require_unlocked()
+            self._end_run()
+            self._start(
+                halts, Limit(plan=self.microscope.plan(text)), self._new_path("plan", ".zarr")
+            )
+
+        self._submit(work)
 
     def stop(self) -> None:
         """Acts at once, ahead of any command that is waiting."""
@@ -68,21 +110,28 @@ class Controller:
         if self.run is not None:
             self.run.stop()
 
-    def change_camera(self, exposure_ms: float | None = None, em_gain: int | None = None) -> None:
+    def mark(self, label: str) -> None:
+        """Acts at once, since the time is what matters."""
+        if self.run is not None and self.recording:
+            self.run.mark(label)
+            self._error, self.message = None, f"Marked “{label}”."
+
+    def change(self, apply: Callable[[], object]) -> None:
         """Settings change only between sequences, so a live preview restarts."""
         halts = self._halts
 
         def work() -> None:
-            if self.recording:
-                raise InputError("Settings are locked while recording. Stop the recording first.")
-            was_live, camera = self.live, self.microscope.rig.camera
+            self._require_unlocked()
+            microscope, was_live = self.microscope, self.live
             self._end_run()
+            before = microscope.burst_length, microscope.pre_trigger_s
             try:
                 with device_errors():
-                    if exposure_ms is not None:
-                        camera.set_exposure_ms(exposure_ms)
-                    if em_gain is not None:
-                        camera.set_em_gain(em_gain)
+                    apply()
+                microscope.prepare()
+            except Deep2LiveError:
+                microscope.burst_length, microscope.pre_trigger_s = before
+                raise
             finally:
                 self._read_settings()
                 if was_live:
@@ -90,8 +139,52 @@ class Controller:
 
         self._submit(work)
 
-    def calibrate(self, path: Path) -> None:
+    def jog(self, axis: str, step_um: float) -> None:
         def work() -> None:
+            self._require_unlocked()
+            if self.run is not None and self.live:
+                self.run.jog(axis, step_um)
+            else:
+                with device_errors():
+                    self.microscope.rig.stages.jog(axis, step_um)
+
+        self._submit(work)
+
+    def snapshot(self, image: LiveImage) -> None:
+        def work() -> None:
+            path = self._new_path("snapshot", ".tif")
+            per_um = 1 / (self.pixel_um or 1)
+            metadata = {
+                "Labels": ["de-scattered", "widefield"],
+                "unit": "um" if self.pixel_um else "pixel",
+            }
+            metadata["Info"] = "simulated" if self.microscope.rig.simulated else ""
+            pair = np.array([image.displayed, image.result.widefield])
+            tifffile.imwrite(
+                path, pair, imagej=True, resolution=(per_um, per_um), metadata=metadata
+            )
+            self.message = f"Saved {path.name}."
+
+        self._submit(work)
+
+    def export(self, suffix: str) -> None:
+        """Export the latest recording, or else the session that is being replayed."""
+
+        def work() -> None:
+            playhead = getattr(self.microscope.rig, "playhead", None)
+            paths = self.last_sessions or ([playhead.session.path] if playhead else [])
+            if not paths or (self.last_sessions and not open_session(paths[0]).info.ended):
+                raise InputError("There is no finished recording to export. Record one first.")
+            self.message = "Exporting…"
+            for path in paths:
+                export(open_session(path), self.folder / (path.stem + suffix))
+            self.message = f"Exported {', '.join(path.stem + suffix for path in paths)}."
+
+        self._submit(work)
+
+    def calibrate(self) -> None:
+        def work() -> None:
+            path = self._new_path("calibration", ".zarr")
             calibrate.require_free_paths(path)
             self._end_run()
             measured = self.microscope.recalibrate(
@@ -109,17 +202,22 @@ class Controller:
         self._worker.shutdown(cancel_futures=True)
         self._end_run()
 
-    def _start(
-        self,
-        halts: int,
-        bursts: int | None = None,
-        duration_s: float | None = None,
-        output: Path | None = None,
-    ) -> None:
+    def _new_path(self, kind: str, suffix: str) -> Path:
+        stem = f"{kind}-{datetime.now():%Y%m%d-%H%M%S}"
+        taken = len(list(self.folder.glob(f"{stem}*")))
+        return self.folder / (f"{stem}-{taken + 1}{suffix}" if taken else stem + suffix)
+
+    def _require_unlocked(self) -> None:
+        if self.locked:
+            raise InputError("Settings are locked while recording. Stop the recording first.")
+
+    def _start(self, halts: int, limit: Limit = _ENDLESS, output: Path | None = None) -> None:
         self._end_run()
-        self.microscope.prepare(bursts, duration_s, output)
+        arguments = limit.bursts, limit.duration_s, output, limit.plan
+        self.microscope.prepare(*arguments)
         if halts == self._halts:  # Stop may have been pressed while this was waiting
-            self.run = self.microscope.start(bursts, duration_s, output)
+            self.run = self.microscope.start(*arguments)
+            self.last_sessions = self.run.sessions or self.last_sessions
             if halts != self._halts:
                 self.run.stop()
 
@@ -131,7 +229,7 @@ class Controller:
     def _read_settings(self) -> None:
         rig = self.microscope.rig
         self.exposure_ms, self.em_gain = rig.camera.exposure_ms, rig.camera.em_gain
-        self.pixel_um = rig.pixel_um
+        self.pixel_um, self.region = rig.pixel_um, rig.camera.region
 
     def _submit(self, work: Callable[[], None]) -> None:
         def guarded() -> None:

@@ -1,13 +1,18 @@
 """One image with its histogram, contrast handles and scale bar."""
 
 import math
+import time
 from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from qtpy.QtWidgets import QLabel, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QSizePolicy, QVBoxLayout, QWidget
 
-from deep2live.arrays import Floats
+from deep2live.arrays import Array, Floats
+from deep2live.gui.widgets import label
+
+_HISTOGRAM_EVERY_S = 0.2
+_STOPS = np.linspace(0, 1, 12)
 
 
 class _LogHistogramImage(pg.ImageItem):  # type: ignore[misc]
@@ -19,23 +24,29 @@ class _LogHistogramImage(pg.ImageItem):  # type: ignore[misc]
 
 
 class ImagePanel(QWidget):
-    def __init__(self, title: str, pixel_um: float | None, *, black_is_zero: bool) -> None:
+    def __init__(self, *, black_is_zero: bool) -> None:
         super().__init__()
-        self._pixel_um, self._black_is_zero = pixel_um, black_is_zero
-        self.title = QLabel(title)
-        self.title.setObjectName("panelTitle")
-        self.canvas = pg.GraphicsLayoutWidget()
-        self.view = self.canvas.addViewBox(
-            lockAspect=True, invertY=True, enableMenu=False, defaultPadding=0.01
-        )
+        self.pixel_um: float | None = None
+        self._black_is_zero, self._histogram_due_s = black_is_zero, 0.0
+        self.title = label(name="heading")
+        self.title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        # Two canvases, so that a new image does not repaint the histogram.
+        self.canvas, strip = pg.GraphicsView(), pg.GraphicsView()
+        self.view = pg.ViewBox(lockAspect=True, invertY=True, enableMenu=False, defaultPadding=0.01)
+        self.canvas.setCentralItem(self.view)
         self.item = _LogHistogramImage(axisOrder="row-major")
+        self.saturation = pg.ImageItem(axisOrder="row-major")
+        self.saturation.setLookupTable(np.array([[0, 0, 0, 0], [255, 40, 40, 255]], np.uint8))
         self.view.addItem(self.item)
+        self.view.addItem(self.saturation)
         self.histogram = pg.HistogramLUTItem(
             self.item, orientation="horizontal", gradientPosition="bottom"
         )
         self.histogram.gradient.showTicks(False)
-        self.histogram.setMaximumHeight(95)
-        self.canvas.addItem(self.histogram, row=1, col=0)
+        self.item.sigImageChanged.disconnect()  # `show_image` updates the histogram less often
+        strip.setCentralItem(self.histogram)
+        strip.setFixedHeight(78)
         self.scale_bar = pg.ScaleBar(size=1, width=4, offset=(-24, -24))
         self.scale_bar.text.setColor("w")
         self.scale_bar.setParentItem(self.view)
@@ -43,30 +54,48 @@ class ImagePanel(QWidget):
         self.view.sigRangeChanged.connect(self._fit_scale_bar)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.title)
-        layout.addWidget(self.canvas)
+        layout.setSpacing(2)
+        for widget in (self.title, self.canvas, strip):
+            layout.addWidget(widget)
 
-    def show_image(self, image: Floats, *, auto_contrast: bool) -> None:
+    def show_image(self, image: Floats, pixel_um: float | None, *, auto_contrast: bool) -> None:
         resized = self.item.image is None or self.item.image.shape != image.shape
-        if auto_contrast or resized:
-            step = max(min(image.shape) // 128, 1)
-            low, high = np.percentile(image[::step, ::step], (0.5, 99.9))
-            low = 0 if self._black_is_zero else low
-            levels = float(low), float(max(high, low + 1e-3))
-            self.item.setImage(image, levels=levels)
-            self.histogram.setLevels(*levels)
-        else:
-            self.item.setImage(image, autoLevels=False)
+        self.pixel_um = pixel_um
+        self.item.setImage(image, autoLevels=resized)
+        if resized or time.monotonic() > self._histogram_due_s:
+            self._histogram_due_s = time.monotonic() + _HISTOGRAM_EVERY_S
+            self.histogram.plot.setData(*self.item.getHistogram(bins=128, targetImageSize=100))
+            if auto_contrast or resized:
+                step = max(min(image.shape) // 128, 1)
+                low, high = np.percentile(image[::step, ::step], (0.5, 99.9))
+                low = 0 if self._black_is_zero else low
+                self.histogram.setLevels(float(low), float(max(high, low + 1e-3)))
         if resized:
             self.fit()
+            self._fit_scale_bar()
             self.scale_bar.show()
+
+    def show_saturation(self, mask: Array | None) -> None:
+        self.saturation.setVisible(mask is not None)
+        if mask is not None:
+            self.saturation.setImage(mask.astype(np.uint8), levels=(0, 1))
+
+    def set_colours(self, name: str) -> None:
+        plain = {"grey": "#ffffff", "green": "#00ff40"}
+        colours = (
+            pg.ColorMap([0, 1], ["#000000", plain[name]])
+            if name in plain
+            else pg.colormap.get(name)
+        )
+        self.histogram.gradient.setColorMap(pg.ColorMap(_STOPS, colours.map(_STOPS)))
+        self.histogram.gradient.showTicks(False)
 
     def fit(self) -> None:
         self.view.autoRange(items=[self.item])
 
     def _fit_scale_bar(self) -> None:
         """The longest round length within a fifth of the view."""
-        per_px, unit = (self._pixel_um, "µm") if self._pixel_um else (1.0, "pixels")
+        per_px, unit = (self.pixel_um, "µm") if self.pixel_um else (1.0, "pixels")
         room = self.view.viewRect().width() * per_px / 5
         decade = 10 ** math.floor(math.log10(room))
         length = max(step * decade for step in (1, 2, 5) if step == 1 or step * decade <= room)

@@ -1,62 +1,46 @@
 """The main window. It polls the run on a timer, so it can never hold up capture."""
 
 import time
-from datetime import datetime
+from functools import partial
 from pathlib import Path
 
-from qtpy.QtCore import QSignalBlocker, Qt, QTimer
-from qtpy.QtGui import QCloseEvent, QKeySequence, QPixmap
+from qtpy.QtCore import QSettings, Qt, QTimer
+from qtpy.QtGui import QCloseEvent, QKeySequence, QPixmap, QShortcut
 from qtpy.QtWidgets import (
-    QCheckBox,
-    QDoubleSpinBox,
     QFileDialog,
     QHBoxLayout,
     QLabel,
     QMainWindow,
+    QMenu,
     QMessageBox,
     QPushButton,
-    QSizePolicy,
-    QSpinBox,
+    QScrollArea,
+    QSplitter,
     QVBoxLayout,
     QWidget,
 )
 
-from deep2live.acquisition import calibrate, status_text
+from deep2live.acquisition import calibrate
 from deep2live.acquisition.follower import LiveImage
+from deep2live.acquisition.status import burst_line, status_line, warnings
+from deep2live.gui import preferences
 from deep2live.gui.controller import Controller
 from deep2live.gui.image_panel import ImagePanel
+from deep2live.gui.plan_dialog import PlanDialog
+from deep2live.gui.plots import Plots
+from deep2live.gui.side_panel import SidePanel
 from deep2live.gui.transport import Transport
+from deep2live.gui.widgets import STYLE, button, label, row
 from deep2live.hardware.replay import ReplayRig
 
-_REFRESH_MS = 15
-_STYLE = """
-QWidget { background: #1c1e21; color: #e4e6e9; }
-QPushButton { background: #33373d; border: 1px solid #4a5058; }
-QPushButton { border-radius: 4px; padding: 5px 14px; }
-QPushButton:hover { background: #40454d; }
-QPushButton:checked { background: #1f6f43; }
-QPushButton#record:checked { background: #b3261e; }
-QAbstractSpinBox { background: #2a2d32; padding: 3px; }
-QCheckBox::indicator { border: 1px solid #777c84; width: 12px; height: 12px; }
-QCheckBox::indicator:checked { background: #4c9be8; }
-QStatusBar QLabel { padding: 0 6px; }
-QWidget:disabled { color: #777c84; }
-QLabel#panelTitle { font-weight: bold; }
-QLabel#badge { background: #7a5c00; border-radius: 4px; padding: 4px 8px; font-weight: bold; }
-"""
-
-
-def _label(text: str = "") -> QLabel:
-    label = QLabel(text)
-    label.setTextFormat(Qt.TextFormat.PlainText)  # paths and driver messages are not markup
-    return label
+_IMAGE_POLL_MS = 4
+_CONTROLS_POLL_MS = 150
 
 
 class MainWindow(QMainWindow):
-    def __init__(self, controller: Controller, folder: Path) -> None:
-        """Recordings and calibrations go in `folder`, under names made from the time."""
+    def __init__(self, controller: Controller, settings: QSettings) -> None:
         super().__init__()
-        self.controller, self._folder = controller, folder
+        self.controller, self._settings = controller, settings
         self.shown: LiveImage | None = None
         self._delay_ms = 0.0
         rig = controller.microscope.rig
@@ -64,154 +48,198 @@ class MainWindow(QMainWindow):
         self.setWindowTitle(
             "deep2live" + " (replay)" * rig.is_replay + " (simulated)" * rig.simulated
         )
-        self.setStyleSheet(_STYLE)
-        self.resize(1200, 720)
+        self.setStyleSheet(STYLE)
+        self.resize(1300, 700)
 
-        self.widefield = ImagePanel("Widefield", controller.pixel_um, black_is_zero=False)
-        self.descattered = ImagePanel("De-scattered", controller.pixel_um, black_is_zero=True)
-        self.descattered.title.setTextFormat(Qt.TextFormat.PlainText)
-        self.descattered.title.setSizePolicy(
-            QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred
+        self.widefield, self.descattered = (
+            ImagePanel(black_is_zero=False),
+            ImagePanel(black_is_zero=True),
         )
         self.descattered.view.setXLink(self.widefield.view)
         self.descattered.view.setYLink(self.widefield.view)
-        panels = QHBoxLayout()
-        panels.addWidget(self.widefield, 1)
-        panels.addWidget(self.descattered, 1)
-        self.notice, self.status, self.destination = _label(), _label(), _label()
+        self.side = SidePanel(controller, self.widefield.view.viewRect)
+        self.plots = Plots(self.descattered, controller.microscope.analysis)
+        self.plan = PlanDialog(controller, self)
+        self.transport = Transport(self._playhead, controller.start) if self._playhead else None
+        self.notice, self.status, self.destination = label(), label(), label()
         self.notice.setWordWrap(True)
+        self._lay_out()
+        for panel in (self.widefield, self.descattered):
+            self.side.colours.currentTextChanged.connect(panel.set_colours)
+            for handle in panel.histogram.region.lines:
+                handle.sigDragged.connect(lambda: self.side.auto_contrast.setChecked(False))
+        self.side.left_view.currentTextChanged.connect(
+            lambda: self.shown and self._show(self.shown)
+        )
+        self._remembered: dict[str, QWidget] = {
+            "window": self,
+            "split": self._splitter,
+            "colours": self.side.colours,
+            "auto_contrast": self.side.auto_contrast,
+            "step_um": self.side.step,
+            "quantity": self.plots.quantity,
+            "plan": self.plan.editor,
+        }
+        preferences.restore(settings, self._remembered)
+
+        self._timers = [QTimer(self), QTimer(self)]
+        for timer, work, period_ms in zip(
+            self._timers,
+            (self._poll_image, self.refresh),
+            (_IMAGE_POLL_MS, _CONTROLS_POLL_MS),
+            strict=True,
+        ):
+            timer.timeout.connect(work)
+            timer.start(period_ms)
+        # Application-wide, so that it also works from the plan dialog.
+        light_off = QShortcut(QKeySequence("Esc"), self)
+        light_off.setContext(Qt.ShortcutContext.ApplicationShortcut)
+        light_off.activated.connect(controller.stop)
+        self.refresh()
+
+    def _lay_out(self) -> None:
+        self._splitter = QSplitter(Qt.Orientation.Vertical)
+        self._splitter.addWidget(row(self.widefield, self.descattered))
+        self._splitter.addWidget(self.plots)
+        self._splitter.setSizes([500, 130])
+        self._splitter.setStretchFactor(0, 1)
+        scroller = QScrollArea()
+        scroller.setWidget(self.side)
+        scroller.setWidgetResizable(True)
+        scroller.setFixedWidth(self.side.minimumSizeHint().width() + 20)
+        self.setCentralWidget(central := QWidget())
+        layout = QVBoxLayout(central)
+        layout.setContentsMargins(6, 6, 6, 0)
+        layout.addLayout(self._build_buttons())
+        layout.addWidget(row(scroller, self._splitter), 1)
+        for widget in filter(None, (self.transport, self.notice)):
+            layout.addWidget(widget)
         self.statusBar().addWidget(self.status, 1)
         self.statusBar().addPermanentWidget(self.destination)
 
-        self.setCentralWidget(central := QWidget())
-        layout = QVBoxLayout(central)
-        layout.addLayout(self._build_controls())
-        layout.addLayout(panels, 1)
-        self.transport = Transport(self._playhead, controller.start) if self._playhead else None
-        if self.transport is not None:
-            layout.addWidget(self.transport)
-        layout.addWidget(self.notice)
-        self._timer = QTimer(self)
-        self._timer.timeout.connect(self.refresh)
-        self._timer.start(_REFRESH_MS)
-
-    def _build_controls(self) -> QHBoxLayout:
+    def _build_buttons(self) -> QHBoxLayout:
         controller, rig = self.controller, self.controller.microscope.rig
-        row = QHBoxLayout()
-
-        def button(
-            text: str, tip: str, key: str | None = None, *, checkable: bool = False
-        ) -> QPushButton:
-            made = QPushButton(text)
-            made.setToolTip(f"{tip} ({key})" if key else tip)
-            made.setCheckable(checkable)
-            if key:
-                made.setShortcut(QKeySequence(key))
-            row.addWidget(made)
-            return made
-
         self.live = button(
-            "Play" if rig.is_replay else "Live", "Show images", "Ctrl+L", checkable=True
+            "Play" if rig.is_replay else "Live", "Show images", self._go_live, "Ctrl+L"
         )
-        self.live.clicked.connect(self._go_live)
-        self.record = button("Record", "Start or end a recording", "Ctrl+R", checkable=True)
+        self.record = button(
+            "Record", "Start or end a recording", controller.toggle_recording, "Ctrl+R"
+        )
         self.record.setObjectName("record")
-        self.record.clicked.connect(self._toggle_recording)
-        self.stop = button("Stop", "Close the shutter and stop", "Esc")
-        self.stop.clicked.connect(controller.stop)
-
-        self.exposure, self.em_gain = QDoubleSpinBox(), QSpinBox()
-        self.exposure.setRange(0.01, max(1000, controller.exposure_ms))
-        self.exposure.setSuffix(" ms")
-        self.em_gain.setRange(1, max(rig.camera.max_em_gain, controller.em_gain or 1))
-        self.em_gain.setSingleStep(10)
-        for text, box in (("Exposure", self.exposure), ("EM gain", self.em_gain)):
-            box.setKeyboardTracking(False)  # or typing 300 would set 3, then 30
-            row.addSpacing(12)
-            row.addWidget(QLabel(text))
-            row.addWidget(box)
-        self._show_settings()
-        self.exposure.valueChanged.connect(
-            lambda value: controller.change_camera(exposure_ms=value)
+        self.live.setCheckable(True)
+        self.record.setCheckable(True)
+        self.stop = button("Stop (Esc)", "Close the shutter at once, and stop", controller.stop)
+        self.shutter = label()
+        self.snapshot = button(
+            "Snapshot",
+            "Save both views as a TIFF",
+            lambda: controller.snapshot(self.shown) if self.shown else None,
+            "Ctrl+S",
         )
-        self.em_gain.valueChanged.connect(lambda value: controller.change_camera(em_gain=value))
+        self.open_plan = button("Plan…", "Time-lapse, z-stack and positions", self.plan.show)
+        self.calibrate = button(
+            "Calibrate…", "Measure the patterns on a thin layer", self._ask_to_calibrate
+        )
+        self.export = QPushButton("Export")
+        self.export.setMenu(menu := QMenu(self))
+        for text, suffix in [
+            ("Traces as CSV", ".csv"),
+            ("Images as OME-TIFF", ".ome.tif"),
+            ("Both as NWB", ".nwb"),
+        ]:
+            menu.addAction(text, partial(controller.export, suffix))
+        layout = QHBoxLayout()
+        widget: QWidget
+        for widget in (self.live, self.record, self.stop, self.shutter):
+            layout.addWidget(widget)
+        layout.addStretch()
+        fit = button("Fit", "Show the whole image", self.widefield.fit)
+        folder = button("Folder…", "Choose where recordings go", self._choose_folder)
+        badges = [label("simulated", "badge")] if rig.simulated else []
+        for widget in (
+            *badges,
+            fit,
+            self.snapshot,
+            self.open_plan,
+            self.export,
+            folder,
+            self.calibrate,
+        ):
+            layout.addWidget(widget)
+        return layout
 
-        row.addSpacing(12)
-        self.auto_contrast = QCheckBox("Auto contrast")
-        self.auto_contrast.setChecked(True)
-        row.addWidget(self.auto_contrast)
-        for panel in (self.widefield, self.descattered):
-            for handle in panel.histogram.region.lines:
-                handle.sigDragged.connect(lambda: self.auto_contrast.setChecked(False))
-        button("Fit", "Show the whole image").clicked.connect(self.widefield.fit)
-        row.addStretch()
-        if rig.simulated:
-            row.addWidget(badge := QLabel("simulated"))
-            badge.setObjectName("badge")
-        button("Folder…", "Choose where recordings go").clicked.connect(self._choose_folder)
-        self.calibrate = button("Calibrate…", "Measure the patterns on a thin layer")
-        self.calibrate.clicked.connect(self._ask_to_calibrate)
-        return row
+    def _poll_image(self) -> None:
+        run = self.controller.run
+        if run is not None and (image := run.latest) is not None and image is not self.shown:
+            self._show(image)
+            self._delay_ms = 1000 * (time.monotonic() - image.captured_s)
+
+    def _show(self, image: LiveImage) -> None:
+        self.shown, automatic = image, self.side.auto_contrast.isChecked()
+        name, left = self.side.left_view.currentText(), image.result.widefield
+        calibration = self.controller.microscope.reconstructor.calibration
+        if name == "Raw frame":
+            left = image.last_frame.astype("float32")
+        elif name == "Pattern" and calibration and calibration.shape == left.shape:
+            left = calibration.patterns[image.last_pattern % calibration.count]
+        for panel, pixels in [(self.widefield, left), (self.descattered, image.displayed)]:
+            panel.show_image(pixels, self.controller.pixel_um, auto_contrast=automatic)
+        self.widefield.show_saturation(image.saturated)
 
     def refresh(self) -> None:
         controller, run = self.controller, self.controller.run
-        microscope, recording = controller.microscope, controller.recording
-        if run is not None and (image := run.latest) is not None and image is not self.shown:
-            self._show(image)
+        microscope, shutter = controller.microscope, controller.microscope.rig.shutter
         self.live.setChecked(controller.live)
-        self.record.setChecked(recording is not None)
-        adjustable = recording is None and self._playhead is None
-        self.exposure.setEnabled(adjustable)
-        self.em_gain.setEnabled(adjustable and controller.em_gain is not None)
-        self.calibrate.setEnabled(adjustable and not controller.busy)
-        if not controller.busy:
-            self._show_settings()
+        self.record.setChecked(controller.recording)
+        state = (
+            "No shutter"
+            if shutter.label is None
+            else "● Shutter open"
+            if shutter.is_open
+            else "○ Shutter closed"
+        )
+        _set_text(self.shutter, state, "#ff8a80" if shutter.is_open else "#9aa0a8")
+        self.open_plan.setEnabled(not controller.locked)
+        self.calibrate.setEnabled(not (controller.locked or controller.busy))
+        for part in (self.side, self.plots, self.plan):
+            part.refresh()
         if self.transport is not None:
             self.transport.refresh(
-                self.shown.source_burst if self.shown else None, locked=recording is not None
+                self.shown.source_burst if self.shown else None, locked=controller.recording
             )
 
-        cautions, saved = microscope.notes, f"Recordings go to {self._folder.resolve().name}"
+        method = Path(microscope.reconstructor.method).name
+        titles = {"mean": "Mean, not de-scattered", "deep2live": "De-scattered"}
+        title = titles.get(method, f"De-scattered ({method})")
+        self.widefield.title.setText(self.side.left_view.currentText())
+        self.descattered.title.setText(
+            f"{title} · {burst_line(self.shown)}" if self.shown else title
+        )
+        cautions, saved = microscope.notes, f"Recordings go to {controller.folder.resolve().name}"
+        self.status.setText(microscope.reconstructor.backend)
         if run is not None:
             status = run.status()
-            cautions = status_text.warnings(status, self.shown) + cautions
+            cautions = warnings(status, self.shown) + cautions
             self.status.setText(
-                status_text.status_line(status, microscope.reconstructor.backend, self._delay_ms)
+                status_line(status, microscope.reconstructor.backend, self._delay_ms)
             )
-            if run.last_session is not None:
-                doing = "Recording" if recording else "Saved"
-                saved = f"{doing} {run.last_session.name}: {status.recorded_bursts} bursts"
+            if run.sessions:
+                total = f" of {len(run.plan.steps)}" if run.plan else ""
+                doing = "Recording" if run.recording else "Saved"
+                saved = f"{doing} {run.sessions[0].name}: {status.recorded_bursts}{total} bursts"
         self.destination.setText(saved)
         error = controller.error
-        self._set_notice(
-            error or controller.message or " ".join(cautions), "#ff8a80" if error else "#ffd166"
+        _set_text(
+            self.notice,
+            error or " ".join([*cautions, controller.message]).strip(),
+            "#ff8a80" if error else "#ffd166",
         )
         if controller.report is not None:
             report, controller.report = controller.report, None
-            self._show_report(report)
-
-    def _show(self, image: LiveImage) -> None:
-        self.shown, automatic = image, self.auto_contrast.isChecked()
-        self.widefield.show_image(image.result.widefield, auto_contrast=automatic)
-        self.descattered.show_image(image.result.image, auto_contrast=automatic)
-        method = Path(self.controller.microscope.reconstructor.method).name
-        name = "Mean, not de-scattered" if method == "mean" else f"De-scattered ({method})"
-        self.descattered.title.setText(f"{name} · {status_text.burst_line(image)}")
-        self._delay_ms = 1000 * (time.monotonic() - image.captured_s)
-
-    def _show_settings(self) -> None:
-        """Show what the camera really took. Text that is being typed is left alone."""
-        exposure_ms, em_gain = self.controller.exposure_ms, self.controller.em_gain or 1
-        with QSignalBlocker(self.exposure), QSignalBlocker(self.em_gain):
-            if abs(self.exposure.value() - exposure_ms) > 0.0051:
-                self.exposure.setValue(exposure_ms)
-            if self.em_gain.value() != em_gain:
-                self.em_gain.setValue(em_gain)
-
-    def _set_notice(self, text: str, colour: str) -> None:
-        if text != self.notice.text():
-            self.notice.setText(text)
-            self.notice.setStyleSheet(f"color: {colour}")
+            self.dialog = QMessageBox(self)
+            self.dialog.setWindowTitle(report.name)
+            self.dialog.setIconPixmap(QPixmap(str(report)))
+            self.dialog.open()
 
     def _go_live(self) -> None:
         playhead = self._playhead
@@ -221,18 +249,13 @@ class MainWindow(QMainWindow):
                 playhead.seek(0)
         self.controller.start()
 
-    def _toggle_recording(self) -> None:
-        if self.controller.recording:
-            self.controller.stop_recording()
-        else:
-            self.controller.start(output=self._new_path("session"))
-
-    def _new_path(self, stem: str) -> Path:
-        return self._folder / f"{stem}-{datetime.now():%Y%m%d-%H%M%S}.zarr"
-
     def _choose_folder(self) -> None:
-        chosen = QFileDialog.getExistingDirectory(self, "Folder for recordings", str(self._folder))
-        self._folder = Path(chosen or self._folder)
+        chosen = QFileDialog.getExistingDirectory(
+            self, "Folder for recordings", str(self.controller.folder)
+        )
+        if chosen:
+            self.controller.folder = Path(chosen)
+            self._settings.setValue("folder", chosen)
 
     def _ask_to_calibrate(self) -> None:
         self.controller.stop()  # hands are about to go under the objective
@@ -240,18 +263,18 @@ class MainWindow(QMainWindow):
         self.dialog = QMessageBox(
             QMessageBox.Icon.Information, "Calibrate", calibrate.INSTRUCTIONS, choices, self
         )
-        self.dialog.button(QMessageBox.StandardButton.Ok).clicked.connect(
-            lambda: self.controller.calibrate(self._new_path("calibration"))
-        )
-        self.dialog.open()
-
-    def _show_report(self, report: Path) -> None:
-        self.dialog = QMessageBox(self)
-        self.dialog.setWindowTitle(report.name)
-        self.dialog.setIconPixmap(QPixmap(str(report)))
+        self.dialog.button(QMessageBox.StandardButton.Ok).clicked.connect(self.controller.calibrate)
         self.dialog.open()
 
     def closeEvent(self, event: QCloseEvent) -> None:  # noqa: N802
         self.controller.stop()
-        self._timer.stop()
+        for timer in self._timers:
+            timer.stop()
+        preferences.save(self._settings, self._remembered)
         super().closeEvent(event)
+
+
+def _set_text(target: QLabel, text: str, colour: str) -> None:
+    if text != target.text():  # restyling is slow
+        target.setText(text)
+        target.setStyleSheet(f"color: {colour}")

@@ -128,6 +128,9 @@ class Camera:
                 f"{self.label} refused the region ({error}). Correct camera.roi."
             ) from error
 
+    def clear_roi(self) -> None:
+        self._core.clearROI()
+
     def _over_cap(self, gain: int | None) -> str:
         return (
             f"EM gain {gain} is above the cap of {self.max_em_gain}, and high gain ages the "

@@ -48,7 +48,7 @@ def new_core(profile: Profile, *, python_devices: bool) -> CMMCorePlus:
     )
     core.enableStderrLog(False)
     # Nothing here listens to events, and one that arrives while Python exits aborts the process.
-    CMMCore.registerCallback(core, None)  # type: ignore[arg-type]
+    CMMCore.registerCallback(core, None)
     return core
 
 

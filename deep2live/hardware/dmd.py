@@ -54,7 +54,7 @@ class PropertySequenceDmd(Dmd):
 
     def problems(self, count: int) -> list[str]:
         states = self._profile.states
-        if states is not None and len(states) != count:
+        if states is not None and len(states) < count:
             return [
                 f"dmd.states lists {len(states)} states for {count} patterns. List one for each."
             ]
@@ -64,7 +64,7 @@ class PropertySequenceDmd(Dmd):
         )
 
     def load(self, count: int, masks: Masks | None) -> None:
-        self._states = [str(state) for state in self._profile.states or range(count)]
+        self._states = [str(state) for state in self._profile.states or range(count)][:count]
 
     def arm(self) -> None:
         self._core.loadPropertySequence(*self._property, self._states)

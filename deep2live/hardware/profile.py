@@ -84,6 +84,15 @@ class ShutterProfile(_Section):
     opening_ms: float = Field(20, ge=0)
 
 
+class StageProfile(_Section):
+    focus: str | None = None
+    xy: str | None = None
+    x_um: tuple[float, float] | None = None
+    y_um: tuple[float, float] | None = None
+    z_um: tuple[float, float] | None = None
+    settle_ms: float = Field(100, ge=0)
+
+
 class PatternProfile(PatternDesign):
     cell_um: PositiveFloat | None = None
     cell_mirrors: PositiveInt | None = None
@@ -101,6 +110,7 @@ class Profile(_Section):
     camera: CameraProfile = CameraProfile()
     dmd: DmdProfile = DmdProfile()
     shutter: ShutterProfile = ShutterProfile()
+    stages: StageProfile = StageProfile()
     patterns: PatternProfile | None = None
 
     @model_validator(mode="after")

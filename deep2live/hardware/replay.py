@@ -70,7 +70,7 @@ class Playhead:
     def _may_grow(self, grown_at_s: float) -> bool:
         info = self.session.info
         quiet_s = time.monotonic() - grown_at_s
-        return not (info.complete or info.error) and quiet_s < _FOLLOW_S + 2 * (info.burst_s or 0)
+        return not info.ended and quiet_s < _FOLLOW_S + 2 * (info.interval_s or 0)
 
 
 class ReplayCamera(CameraDevice):

@@ -1,4 +1,4 @@
-"""A connected microscope: camera, DMD and shutter."""
+"""A connected microscope: camera, DMD, shutter and stages."""
 
 import atexit
 import threading
@@ -16,6 +16,7 @@ from deep2live.hardware.camera import Camera
 from deep2live.hardware.core import connect
 from deep2live.hardware.devices import MOCK_LIBRARY, find_device, library_of, set_properties
 from deep2live.hardware.profile import Profile, load_profile
+from deep2live.hardware.stages import Stages
 
 NO_SHUTTER = (
     "This rig has no shutter, and a DMD leaks even with every mirror off. "
@@ -85,6 +86,7 @@ class Rig:
             with device_errors():
                 self.shutter = Shutter(core, profile)
                 self.camera = Camera(core, profile.camera)
+                self.stages = Stages(core, profile.stages)
                 self.dmd = dmd.MODES[profile.dmd.mode](core, profile.dmd)
         except BaseException:
             core.unloadAllDevices()

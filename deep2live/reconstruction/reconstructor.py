@@ -105,11 +105,7 @@ class Reconstructor:
                 f"The order must give one pattern number from 0 to {len(frames) - 1} for each "
                 "frame, or -1 for a dark one."
             )
-        elif not np.array_equal(np.sort(order), in_order):
-            frames, order = one_frame_per_pattern(frames, order), in_order
-        stream = BurstStream(self)
-        stream.add(frames, order)
-        return stream.finish()
+        return SlidingBurst(self, frames, order).reconstruct()
 
     def _invert(self, burst: Callable[[], Array], sums: Floats | None) -> Reconstruction:
         front_end = self._front_end
@@ -130,29 +126,30 @@ class Reconstructor:
         return Reconstruction(image, widefield, front_end.support(sums))
 
 
-class BurstStream:
-    """One burst with one frame per pattern, summed as its frames arrive.
+class SlidingBurst:
+    """The latest frame under each pattern, and their sums. A new frame costs one frame's work."""
 
-    The result equals that of reconstructing the whole burst at once, bit for bit.
-    """
-
-    def __init__(self, reconstructor: Reconstructor) -> None:
+    def __init__(self, reconstructor: Reconstructor, frames: Array, order: Array) -> None:
+        in_order = np.arange(len(frames))
+        if not np.array_equal(np.sort(order), in_order):
+            frames, order = one_frame_per_pattern(frames, order), in_order
         self._reconstructor, self._front_end = reconstructor, reconstructor._front_end
-        self._sums = self._front_end.empty_sums() if self._front_end else None
-        self._frames: list[Array] = []
-        self.order = np.empty(0, np.int64)
+        self.frames, self._frame_of = frames, np.argsort(order)
+        self._sums = None
+        if self._front_end is not None:
+            self._sums = self._front_end.empty_sums()
+            self._front_end.add(self._sums, frames, order.astype(np.int64))
 
-    def add(self, frames: Array, patterns: Array) -> None:
+    def replace(self, frame: Array, pattern: int) -> None:
+        """This writes into the frames that the burst was made from."""
+        held = self.frames[self._frame_of[pattern]]
         if self._front_end is not None and self._sums is not None:
-            self._front_end.add(self._sums, frames, patterns.astype(np.int64))
-        self._frames.append(frames)
-        self.order = np.concatenate([self.order, patterns])
+            self._front_end.add(self._sums, held[None], np.array([pattern]), -1.0)
+            self._front_end.add(self._sums, frame[None], np.array([pattern]))
+        held[:] = frame
 
-    def finish(self) -> Reconstruction:
-        return self._reconstructor._invert(self.in_pattern_order, self._sums)
-
-    def in_pattern_order(self) -> Array:
-        return np.concatenate(self._frames)[np.argsort(self.order)]
+    def reconstruct(self) -> Reconstruction:
+        return self._reconstructor._invert(lambda: self.frames[self._frame_of], self._sums)
 
 
 def one_frame_per_pattern(frames: Array, order: Array) -> Floats:

@@ -12,8 +12,10 @@ import tifffile
 from deep2live.arrays import Array
 from deep2live.errors import InputError
 from deep2live.files import replacing, require_new
+from deep2live.storage.annotations import read_annotations
 from deep2live.storage.formats.tiff import SUFFIXES as TIFF_SUFFIXES
 from deep2live.storage.session import Session
+from deep2live.storage.trace_table import write_csv
 
 OnProgress = Callable[[int, int], None]  # done, total
 _CLASSIC_TIFF_BYTES = 2**32 - 2**28
@@ -24,9 +26,13 @@ def export(
 ) -> None:
     """Write whole time points: the reconstructions, or with `raw` the camera's frames."""
     writers = {**dict.fromkeys(TIFF_SUFFIXES, _write_tiff), ".nwb": _write_nwb}
-    if path.suffix.lower() not in writers:
-        raise InputError(f"{path} has no suffix that can be exported. Use .ome.tif or .nwb.")
+    if path.suffix.lower() not in (*writers, ".csv"):
+        raise InputError(f"{path} has no suffix that can be exported. Use .ome.tif, .nwb or .csv.")
     require_new(path)
+    if path.suffix.lower() == ".csv":
+        with replacing(path) as scratch:
+            write_csv(session, scratch)
+        return
     planes = session.info.plane_count
     count = session.burst_count // planes * planes
     if count == 0:
@@ -57,7 +63,11 @@ def _description(session: Session) -> str:
     support = [
         None if np.isnan(value) else round(value, 3) for value in session.support[:].tolist()
     ]
-    return json.dumps(fields | {"flagged": session.flagged, "support": support})
+    return json.dumps(
+        fields
+        | read_annotations(session).model_dump(mode="json")
+        | {"flagged": session.flagged, "support": support}
+    )
 
 
 def _write_tiff(

@@ -4,14 +4,17 @@ import uuid
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from hdmf.data_utils import DataChunkIterator
-from pynwb import NWBHDF5IO, H5DataIO, NWBFile
-from pynwb.ophys import OpticalChannel, TwoPhotonSeries
+from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
+from pynwb.ophys import DfOverF, Fluorescence, ImageSegmentation, OpticalChannel, TwoPhotonSeries
 
+from deep2live.analysis.traces import df_over_f, mask
 from deep2live.arrays import Array
 from deep2live.errors import InputError
+from deep2live.storage.annotations import Annotations, measurements, read_annotations
 from deep2live.storage.session import Session
 
 
@@ -23,7 +26,7 @@ def write(
     description: str,
     path: Path,
 ) -> None:
-    info = session.info
+    info, annotations = session.info, read_annotations(session)
     time_count, planes, frames_per_burst, height, width = shape
     if raw and planes > 1:
         raise InputError("NWB has no layout for the raw frames of a z-stack. Export to .ome.tif.")
@@ -31,6 +34,7 @@ def write(
         session_description=("Simulated" if info.simulated else "Recorded") + " with deep2live",
         identifier=str(uuid.uuid4()),
         session_start_time=info.started,
+        notes=annotations.notes or None,
     )
     spacing_um = [info.pixel_um, info.pixel_um] + [abs(info.step_um or 0)] * (planes > 1)
     grid = (
@@ -72,5 +76,47 @@ def write(
             timestamps=times_s,
         )
     )
+    _add_analysis(file, plane, session, annotations)
     with NWBHDF5IO(path, "w") as io:
         io.write(file)
+
+
+def _add_analysis(file: Any, plane: Any, session: Session, annotations: Annotations) -> None:
+    if annotations.events:
+        events = file.create_time_intervals(name="markers", description="Events marked in the run")
+        events.add_column(name="label", description="The experimenter's text")
+        for event in annotations.events:
+            events.add_row(start_time=event.time_s, stop_time=event.time_s, label=event.label)
+    measured = measurements(session)
+    moved = np.isfinite(measured.shifts_px).any()
+    if not len(measured.times_s) or not (moved or annotations.rois):
+        return
+    module = file.create_processing_module(name="ophys", description="From the reconstructions")
+    if moved:
+        shifts = measured.shifts_px[:, ::-1]
+        module.add(
+            TimeSeries(
+                name="xy_translation", data=shifts, unit="pixels", timestamps=measured.times_s
+            )
+        )
+    if not annotations.rois:
+        return
+    module.add(segmentation := ImageSegmentation())
+    table = segmentation.create_plane_segmentation(
+        name="Regions", description="Drawn regions", imaging_plane=plane
+    )
+    table.add_column(name="label", description="The region's name")
+    for roi in annotations.rois:
+        table.add_roi(image_mask=mask(roi, session.info.shape).T, label=roi.name)
+    relative = np.column_stack([df_over_f(trace) for trace in measured.fluorescence.T])
+    for holder, data, unit in [
+        (Fluorescence(), measured.fluorescence, "counts"),
+        (DfOverF(), relative, "1"),
+    ]:
+        module.add(holder)
+        rois = table.create_roi_table_region(
+            description="All", region=list(range(len(annotations.rois)))
+        )
+        holder.create_roi_response_series(
+            name="Traces", data=data, rois=rois, unit=unit, timestamps=measured.times_s
+        )

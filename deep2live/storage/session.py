@@ -70,10 +70,15 @@ class Session:
 
     def record(self, index: int) -> BurstRecord:
         index = range(self.burst_count)[index]
-        verdict, saturated_share = self._burst_log[index][:2]
+        verdict, saturated_share, *stage_um = self._burst_log[index][:5].tolist()
         order, camera_time_s, host_time_s = self._frame_log[index].T[:3]
         return BurstRecord(
-            order.astype(int), Verdict(int(verdict)), saturated_share, camera_time_s, host_time_s
+            order.astype(int),
+            Verdict(int(verdict)),
+            saturated_share,
+            camera_time_s,
+            host_time_s,
+            tuple(stage_um),
         )
 
     @property
@@ -87,6 +92,10 @@ class Session:
             "raw": (self.burst, self.burst_count if self.info.kind == "session" else 0),
             "reconstruction": (lambda i: (self.image(i), self.support[i]), len(self.support)),
             "log": (self.record, self.burst_count),
+            "analysis": (
+                lambda _: [LazyArray(a.parent)[:] for a in self.path.glob("analysis/*/zarr.json")],
+                1,
+            ),
             "calibration": (lambda _: self.calibration, 1),
             "leftover": (lambda _: self.leftover, 1),
         }

@@ -1,5 +1,6 @@
 """What a session's header and logs hold. docs/sessions.md describes the whole format."""
 
+import math
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from deep2live.arrays import Array
 from deep2live.calibration.order import Verdict
 
 FRAME_COLUMNS = ("pattern", "camera_time_s", "host_time_s")
-BURST_COLUMNS = ("verdict", "saturated_share")
+BURST_COLUMNS = ("verdict", "saturated_share", "stage_z_um", "stage_y_um", "stage_x_um")
 
 
 class SessionInfo(BaseModel, frozen=True):
@@ -22,7 +23,7 @@ class SessionInfo(BaseModel, frozen=True):
     plane_count: int = 1
     pixel_um: float | None = None
     step_um: float | None = None
-    burst_s: float | None = None  # nominal; the frame log has the measured times
+    interval_s: float | None = None  # between time points, nominally; the log has measured times
     simulated: bool = False
     started: datetime = Field(default_factory=lambda: datetime.now().astimezone())
     software: str
@@ -32,6 +33,10 @@ class SessionInfo(BaseModel, frozen=True):
     settings: dict[str, Any] = {}
     complete: bool = False
     error: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.complete or self.error is not None
 
 
 @dataclass(frozen=True)
@@ -43,3 +48,4 @@ class BurstRecord:
     saturated_share: float
     camera_time_s: Array
     host_time_s: Array
+    stage_um: tuple[float, ...] = (math.nan,) * 3  # z, y, x

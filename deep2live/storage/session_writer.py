@@ -84,7 +84,7 @@ class SessionWriter:
         last = first + len(records)
         self._require_room(last, sum(burst.nbytes for burst in bursts))
         frame_rows = [np.column_stack([r.order, r.camera_time_s, r.host_time_s]) for r in records]
-        burst_rows = [(float(r.verdict), r.saturated_share) for r in records]
+        burst_rows = [(float(r.verdict), r.saturated_share, *r.stage_um) for r in records]
         with writing(self.path):
             commits = [
                 self._frame_log.data[first:last].write(np.array(frame_rows, float)),
@@ -154,9 +154,8 @@ def _write_info(path: Path, info: SessionInfo) -> None:
 
 def _create_image(path: Path, info: SessionInfo, channels: int, dtype: str) -> None:
     """An OME-Zarr 0.5 image with one chunk per burst."""
-    time_s = info.burst_s and info.burst_s * info.plane_count
     axes = [
-        ("t", "time", "second", time_s),
+        ("t", "time", "second", info.interval_s),
         ("c", "channel", None, None),
         ("z", "space", "micrometer", info.step_um and abs(info.step_um)),
         ("y", "space", "micrometer", info.pixel_um),

@@ -12,7 +12,7 @@ def test_a_holder_loses_nothing_and_a_skipper_sees_no_wrong_frame(moves):
     for pushes, consume in moves:
         for _ in range(pushes):
             number = ring.frame_count
-            accepted = ring.push(np.full((2, 2), number), (number % 4, 0, 0, 0, 0))
+            accepted = ring.push(np.full((2, 2), number), (number % 4, 0, 0, 0, 0, (0, 0, 0)))
             assert accepted == (number < 4 * (hold.burst + 3))
         if consume and hold.burst < ring.burst_count:
             assert ring.view(hold.burst)[0][:, 0, 0].tolist() == [

@@ -7,13 +7,13 @@ import yaozarrs
 import zarr
 
 from deep2live import Reconstructor, open_session
-from deep2live.acquisition import ring, status_text
+from deep2live.acquisition import ring, status
 from deep2live.acquisition.microscope import Microscope
 from deep2live.calibration.order import Verdict
 from deep2live.errors import Deep2LiveError, RigError, StorageError
 from deep2live.hardware.mock import MockCamera, MockDmd, MockShutter
 from deep2live.hardware.mock.bench import Bench, Faults
-from deep2live.reconstruction.reconstructor import BurstStream
+from deep2live.reconstruction.reconstructor import SlidingBurst
 from deep2live.simulation.evaluation import score
 from deep2live.storage.session_writer import SessionWriter
 
@@ -48,8 +48,8 @@ def test_stored_frames_equal_the_cameras_bit_for_bit(microscope, record, produce
 
 
 def test_bursts_that_the_display_skips_are_filled_in_exactly(microscope, tmp_path, monkeypatch):
-    finish = BurstStream.finish
-    monkeypatch.setattr(BurstStream, "finish", lambda self: time.sleep(0.2) or finish(self))
+    finish = SlidingBurst.reconstruct
+    monkeypatch.setattr(SlidingBurst, "reconstruct", lambda self: time.sleep(0.2) or finish(self))
     run = microscope.start(10, output=tmp_path / "s.zarr")
     run.wait()
     monkeypatch.undo()
@@ -163,7 +163,7 @@ def test_sustained_saturation_closes_the_shutter(microscope, tmp_path):
     with pytest.raises(RigError, match="stayed saturated"):
         run.wait()
     assert open_session(tmp_path / "s.zarr").record(0).saturated_share > 0.01
-    assert "saturate" in status_text.warnings(run.status(), run.latest)[0]
+    assert "saturate" in status.warnings(run.status(), run.latest)[0]
 
 
 def test_the_shutter_closes_before_anything_else_on_an_error(microscope, monkeypatch):
@@ -174,7 +174,7 @@ def test_the_shutter_closes_before_anything_else_on_an_error(microscope, monkeyp
     monkeypatch.setattr(
         MockShutter, "set_open", lambda s, o: events.append(f"open {o}") or set_open(s, o)
     )
-    monkeypatch.setattr(BurstStream, "finish", lambda _: 1 / 0)
+    monkeypatch.setattr(SlidingBurst, "reconstruct", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         microscope.start().wait()
     assert events[:2] == ["open True", "open False"]
@@ -277,7 +277,7 @@ def test_drift_from_the_calibration_is_noticed(microscope, drift_px, noticed):
     Bench.latest.scene = replace(Bench.latest.scene, drift_px=drift_px)
     run = microscope.start(duration_s=2)
     run.wait()
-    assert ("drifted" in " ".join(status_text.warnings(run.status(), run.latest))) == noticed
+    assert ("drifted" in " ".join(status.warnings(run.status(), run.latest))) == noticed
     assert run.status().drift_px == pytest.approx(drift_px, abs=0.6)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 import tifffile
 
-from deep2live import open_session
+from deep2live import open_session, read_annotations
+from deep2live.acquisition.plan import Plan
 from deep2live.simulation.evaluation import score
 from deep2live.simulation.experiment import Physics
 
@@ -164,4 +165,35 @@ def test_the_examples_in_the_docs_work(recorded, tmp_path, monkeypatch):
     names = {}
     exec(blocks("reprocessing.md", "python")[0], names)
     assert np.allclose(names["image"], names["session"].image(0), atol=1e-3 * names["image"].max())
+    exec(blocks("experiments.md", "python")[0], names)
+    assert names["measured"].fluorescence.shape == (4, 1)
+    assert len(Plan.from_text(blocks("experiments.md", "yaml")[0], {"z": 0}).steps) == 120
     assert Physics(**tomllib.loads(blocks("training.md", "toml")[0])) == Physics()
+
+
+def test_headless_pre_trigger_events_regions_and_notes(tmp_path):
+    options = [
+        "--rig",
+        small_profile(tmp_path),
+        "--duration=1.5",
+        "--pre-trigger=1",
+        "--correct-motion",
+    ]
+    options += [
+        "--roi",
+        "cell, left,40,50,12",
+        "--notes",
+        "souris é",
+        "--pattern-count=16",
+        "-o",
+        "s.zarr",
+    ]
+    cli("live", *options, input="\nreward\n", cwd=tmp_path)
+    session = open_session(tmp_path / "s.zarr")
+    annotations = read_annotations(session)
+    assert (annotations.notes, annotations.rois[0].name, annotations.events[0].label) == (
+        "souris é",
+        "cell, left",
+        "reward",
+    )
+    assert session.raw.shape[1] == 16

@@ -1,12 +1,16 @@
+import csv
 import math
+import time
 
 import numpy as np
 import pytest
-from qtpy.QtCore import Qt
+import tifffile
+from qtpy.QtCore import QPoint, QPointF, QSettings, Qt
 from qtpy.QtWidgets import QMessageBox
 
-from deep2live import load_calibration, open_session
+from deep2live import load_calibration, open_session, read_annotations
 from deep2live.acquisition.microscope import Microscope
+from deep2live.acquisition.run_setup import Limit
 from deep2live.gui.controller import Controller
 from deep2live.gui.window import MainWindow
 from deep2live.hardware.mock.bench import Bench, Faults
@@ -19,7 +23,9 @@ from helpers import wait_until
 def user(qtbot, tmp_path):
     class User:
         def open(self, microscope):
-            self.window = MainWindow(Controller(microscope), tmp_path)
+            settings = QSettings(str(tmp_path / "window.ini"), QSettings.Format.IniFormat)
+            microscope.sliding = True
+            self.window = MainWindow(Controller(microscope, tmp_path), settings)
             qtbot.addWidget(self.window)
             self.window.show()
             return self.window
@@ -31,6 +37,21 @@ def user(qtbot, tmp_path):
             box.selectAll()
             qtbot.keyClicks(box, text)
             qtbot.keyClick(box, Qt.Key.Key_Return)
+
+        def drag(self, panel, start_px, end_px):
+            """Points are (x, y) in image pixels."""
+            canvas = panel.canvas
+            start, end = (
+                canvas.mapFromScene(panel.view.mapViewToScene(QPointF(*p)))
+                for p in (start_px, end_px)
+            )
+            qtbot.mouseMove(canvas.viewport(), start)
+            qtbot.wait(30)
+            qtbot.mousePress(canvas.viewport(), Qt.MouseButton.LeftButton, pos=start)
+            for point in (start + QPoint(8, 8), end):
+                qtbot.wait(30)
+                qtbot.mouseMove(canvas.viewport(), point)
+            qtbot.mouseRelease(canvas.viewport(), Qt.MouseButton.LeftButton, pos=end)
 
         def sees(self, condition):
             qtbot.waitUntil(lambda: bool(condition()), timeout=60_000)
@@ -45,7 +66,7 @@ def test_preview_adjust_record_and_stop(user, microscope, tmp_path):
     assert "simulated" in window.windowTitle()
     assert not Bench.latest.shutter_open
     user.click(window.live)
-    user.sees(lambda: window.shown)
+    user.sees(lambda: window.shown and "support" in window.descattered.title.text())
     assert np.array_equal(window.descattered.item.image, window.shown.result.image)
     assert all(
         part in window.status.text()
@@ -67,17 +88,17 @@ def test_preview_adjust_record_and_stop(user, microscope, tmp_path):
     assert bar.text.toPlainText() == f"{bar.size * 0.33:g} µm"
 
     bright = window.shown.result.widefield.mean()
-    user.type(window.em_gain, "150")
+    user.type(window.side.em_gain, "150")
     user.sees(lambda: window.shown.result.widefield.mean() == pytest.approx(bright / 2, rel=0.1))
-    user.type(window.exposure, "4")
+    user.type(window.side.exposure, "4")
     user.sees(lambda: window.shown.result.widefield.mean() == pytest.approx(bright, rel=0.1))
 
     user.click(window.record)
     user.sees(lambda: window.controller.run.status().recorded_bursts >= 2)
-    user.sees(lambda: not window.exposure.isEnabled())
+    user.sees(lambda: not window.side.exposure.isEnabled())
     user.click(window.stop)
     assert not Bench.latest.shutter_open
-    user.sees(lambda: not window.controller.run.running and window.exposure.isEnabled())
+    user.sees(lambda: not window.controller.run.running and window.side.exposure.isEnabled())
     session = open_session(next(tmp_path.glob("session-*.zarr")))
     assert session.info.complete
     assert (session.info.settings["exposure_ms"], session.info.settings["em_gain"]) == (4, 150)
@@ -85,7 +106,7 @@ def test_preview_adjust_record_and_stop(user, microscope, tmp_path):
 
 def test_a_frozen_window_does_not_hold_up_capture(user, microscope, tmp_path):
     window = user.open(microscope)
-    window.controller.start(20, output=tmp_path / "s.zarr")
+    window.controller.start(Limit(20), output=tmp_path / "s.zarr")
     wait_until(
         lambda: window.controller.run and not window.controller.run.running
     )  # Qt gets no turn
@@ -118,16 +139,124 @@ def test_an_unsupported_image_is_called_so(user, mock_rig):
     assert "order unknown" in window.descattered.title.text()
 
 
-def test_guided_calibration(user, microscope, tmp_path):
+def test_a_whole_experiment(user, mock_rig, tmp_path):
+    microscope = Microscope(mock_rig("stages.settle_ms = 5", exposure_ms=6))
     window = user.open(microscope)
+    controller, side = window.controller, window.side
+
     user.click(window.calibrate)
     assert "thin, even fluorescent layer" in window.dialog.text()
     user.click(window.dialog.button(QMessageBox.StandardButton.Ok))
-    user.sees(lambda: window.notice.text() and not window.notice.text().endswith("…"))
-    assert "Calibrated. Good" in window.notice.text()
+    user.sees(lambda: "Calibrated. Good" in window.notice.text())
     assert not window.dialog.iconPixmap().isNull()
+    window.dialog.accept()
     saved = load_calibration(next(tmp_path.glob("calibration-*.zarr")))
     assert np.array_equal(saved.patterns, microscope.reconstructor.calibration.patterns)
+
+    user.type(side.pre_trigger, "0.5")
+    user.click(window.live)
+    user.sees(lambda: window.shown and "open" in window.shutter.text())
+    user.click(side.jogs["z+"])
+    user.sees(lambda: "z 2.0" in side.position.text())
+    assert Bench.latest.scene.stage_um == (2, 0, 0)
+
+    for x, y in [(30, 20), (100, 70)]:
+        user.click(window.plots.add)
+        roi = microscope.analysis.rois[-1]
+        user.drag(window.descattered, (roi.x, roi.y), (x, y))
+        roi = microscope.analysis.rois[-1]
+        assert (roi.x, roi.y) == pytest.approx((x, y), abs=1)
+    window.plots.quantity.setCurrentText("F")
+    user.sees(
+        lambda: all(
+            len(curve.getData()[0] if curve.xData is not None else ()) > 4
+            for _, curve in window.plots.regions.values()
+        )
+    )
+
+    side.notes.setPlainText("mouse <b>7</b>")
+    pressed_s = time.time()
+    user.click(window.record)
+    user.sees(lambda: side.mark.isEnabled() and not side.jogs["z+"].isEnabled())
+    side.event_label.setText("=puff")
+    user.click(side.mark)
+    user.click(window.record)
+    user.sees(lambda: window.open_plan.isEnabled())
+    recording = controller.last_sessions[0]
+
+    user.click(window.open_plan)
+    assert not window.plan.run.isEnabled()
+    user.click(window.plan.check)
+    user.sees(lambda: "6 bursts" in window.plan.verdict.text() and window.plan.run.isEnabled())
+    user.click(window.plan.run)
+    user.sees(lambda: "Saved plan-" in window.destination.text() and not controller.run.running)
+    user.click(window.stop)
+    stack = open_session(controller.last_sessions[0])
+    assert stack.reconstruction.shape == (1, 1, 6, 96, 128)
+    assert [stack.record(i).stage_um[0] for i in range(6)] == [-3, -1, 1, 3, 5, 7]
+    window.close()
+    controller.close()
+
+    session = open_session(recording)
+    annotations = read_annotations(session)
+    assert session.info.started.timestamp() < pressed_s - 0.3
+    assert (annotations.notes, annotations.events[0].label) == ("mouse <b>7</b>", "=puff")
+    assert annotations.events[0].time_s > 0.5
+    with ReplayRig(session, math.inf) as rig:
+        window = user.open(Microscope(rig))
+        assert list(window.plots.regions) == ["region 1", "region 2"]
+        assert window.plots.quantity.currentText() == "F"  # remembered
+        user.click(window.live)
+        user.sees(lambda: window.shown and window.shown.source_burst == session.burst_count - 1)
+        window.export.menu().actions()[0].trigger()
+        user.sees(lambda: "Exported" in window.notice.text())
+        window.controller.close()
+    rows = list(csv.DictReader(recording.with_suffix(".csv").read_text("utf-8-sig").splitlines()))
+    assert len(rows) == session.burst_count
+    assert float(rows[-1]["F region 2"]) == pytest.approx(window.shown.fluorescence["region 2"])
+    assert [row["events"].endswith("s: =puff") for row in rows].count(True) == 1
+
+
+def test_camera_and_display_controls(user, microscope, tmp_path):
+    window = user.open(microscope)
+    side = window.side
+    user.click(window.live)
+    user.sees(lambda: window.shown)
+    side.patterns.setCurrentText("8")
+    user.sees(lambda: len(window.shown.record.order) == 8 and window.shown.result.supported)
+    side.binning.setCurrentText("2")
+    user.sees(lambda: window.shown.displayed.shape == (48, 64))
+    window.widefield.view.setRange(xRange=(20, 44), yRange=(12, 36), padding=0)
+    user.click(side.crop)
+    user.sees(lambda: window.shown.displayed.size < 48 * 32)
+    user.click(side.uncrop)
+    user.sees(lambda: window.shown.displayed.shape == (48, 64))
+
+    side.left_view.setCurrentText("Raw frame")
+    assert np.array_equal(window.widefield.item.image, window.shown.last_frame)
+    side.left_view.setCurrentText("Pattern")
+    patterns = microscope.reconstructor.calibration.patterns
+    assert np.array_equal(window.widefield.item.image, patterns[window.shown.last_pattern])
+    side.colours.setCurrentText("green")
+    assert tuple(window.descattered.histogram.getLookupTable(n=4)[-1][:3]) == (0, 255, 64)
+    user.click(window.plots.profile)
+    user.sees(lambda: window.plots.profile_curve.yData is not None)
+    user.click(window.snapshot)
+    user.sees(lambda: "Saved snapshot" in window.notice.text())
+    assert tifffile.imread(next(tmp_path.glob("snapshot*"))).shape == (2, 48, 64)
+
+    assert not window.widefield.saturation.isVisible()
+    user.type(side.exposure, "60")
+    user.sees(window.widefield.saturation.isVisible)
+
+
+def test_escape_closes_the_shutter(user, microscope, qtbot):
+    window = user.open(microscope)
+    window.activateWindow()
+    user.click(window.live)
+    user.sees(lambda: window.isActiveWindow() and window.shown)
+    qtbot.keyClick(window.side.notes, Qt.Key.Key_Escape)
+    assert not Bench.latest.shutter_open
 
 
 def test_replay_controls(user, recorded):

@@ -11,7 +11,7 @@ from deep2live.calibration.patterns import PatternDesign
 from deep2live.errors import Deep2LiveError
 from deep2live.physics.specimens import Spheres
 from deep2live.reconstruction.model_file import SHIPPED_MODEL
-from deep2live.reconstruction.reconstructor import BurstStream
+from deep2live.reconstruction.reconstructor import SlidingBurst
 from deep2live.simulation.evaluation import mean_score, score
 from deep2live.simulation.experiment import Experiment
 
@@ -67,15 +67,15 @@ def test_one_model_serves_any_size_count_depth_and_brightness(shape, count, dept
     assert score(Reconstructor(experiment.calibration)(shot.burst), shot.truth).psnr_db > 25
 
 
-@given(st.lists(st.integers(1, 31), max_size=5, unique=True), st.integers(0, 31))
-def test_streaming_equals_the_whole_burst_exactly(reconstruct, shot, cuts, offset):
-    order = (np.arange(32) + offset) % 32
-    stream = BurstStream(reconstruct)
-    for piece in np.split(order, sorted(cuts)):
-        stream.add(shot.burst[piece], piece)
-    assert np.array_equal(
-        stream.finish().image, reconstruct.detailed(shot.burst[order], order).image
-    )
+@given(st.integers(1, 32), st.integers(0, 31))
+def test_sliding_by_frames_equals_reconstructing_the_latest_ones(reconstruct, shot, count, offset):
+    order, newer = (np.arange(32) + offset) % 32, shot.burst[:, ::-1]
+    window, latest = SlidingBurst(reconstruct, shot.burst[order], order), shot.burst.copy()
+    for pattern in order[:count]:
+        window.replace(newer[pattern], pattern)
+        latest[pattern] = newer[pattern]
+    expected = reconstruct(latest)
+    assert abs(window.reconstruct().image - expected).max() < 1e-3 * expected.max()
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float32, np.float64])

@@ -17,6 +17,7 @@ from deep2live.physics.specimens import Spheres, View
 OPTICS, TISSUE = Optics(), Tissue()
 _LEAK = 0.005  # through an off mirror
 _SECTION_UM = 5.0
+_BREATHS_PER_S = 1.2
 _SPECIMEN_UM = (40.0, 200.0, 200.0)
 _REFERENCE_MS = 17.8  # the exposure at which `peak_photons` holds
 _LAYER_PHOTONS = 500.0  # per frame, whatever the exposure: a user would set the laser so
@@ -37,6 +38,9 @@ class Scene:
     pixels_per_mirror: float = 0.5
     vignetting: float = 0.35  # the light lost in the corners
     drift_px: float = 0.0
+    breathing_um: float = 0.0
+    bleaching_s: float = 0.0  # the lit time in which the dye fades by a factor of e; 0 for never
+    jolt_px: tuple[float, float] = (0.0, 0.0)
     stage_um: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
     @property
@@ -68,6 +72,7 @@ class Faults:
     dmd_unplugged: bool = False
     camera_fails_at: int | None = None
     trigger_stops_at: int | None = None
+    jolts_px: dict[int, tuple[float, float]] = field(default_factory=dict)  # y and x from then on
 
 
 class Imager:
@@ -80,13 +85,39 @@ class Imager:
         self._beam = ((1 - scene.vignetting) ** ((y**2 + x**2) / 2)).astype(np.float32)
         depth_sl = scene.depth_sl + scene.stage_um[0] / TISSUE.scattering_length_um
         self._model = ForwardModel(scene.sensor_shape, OPTICS, TISSUE, min(depth_sl, 12))
-        self._active = scene.specimen == "somata" and scene.slide == "specimen"
+        self._active = (
+            scene.specimen == "somata" or scene.breathing_um > 0
+        ) and scene.slide == "specimen"
         self._still = self._volume(None)
         # Keyed by identity, with the image kept so that its identity is not given out again.
         self._seen: dict[int, tuple[Array, Floats]] = {}
 
     def truth(self, time_s: float | None = None) -> Floats:
         return np.asarray(self._model.truth(self._volume(time_s)) * self._beam)
+
+    def cells_px(self) -> dict[int, tuple[float, float, float]]:
+        """The y, x and diameter of each soma that is in view and in focus, by its cell number."""
+        table, centre_px = (
+            _specimen(self.scene.specimen, self.scene.seed).table,
+            np.array(self.scene.sensor_shape) / 2,
+        )
+        cells = {}
+        for *position_um, radius_um, density, cell in table[
+            (table[:, 3] > 3.9) & (table[:, 5] >= 0)
+        ]:
+            z_um, *across_um = np.subtract(position_um, self.scene.stage_um)
+            across_px, radius_px = (
+                np.divide(across_um, OPTICS.pixel_um),
+                radius_um / OPTICS.pixel_um,
+            )
+            if (
+                density > 0
+                and abs(z_um) < radius_um
+                and (abs(across_px) + radius_px < centre_px).all()
+            ):
+                y, x = (across_px + centre_px - 0.5).tolist()
+                cells[int(cell)] = y, x, 1.6 * float(radius_px)
+        return cells
 
     def photons(self, mirrors: Array, time_s: float, exposure_ms: float) -> Floats:
         if id(mirrors) not in self._seen:
@@ -117,13 +148,17 @@ class Imager:
 
     def _volume(self, time_s: float | None) -> Floats:
         scene = self.scene
-        spheres = _specimen(scene.specimen, scene.seed)
+        spheres, (z_um, y_um, x_um) = _specimen(scene.specimen, scene.seed), scene.stage_um
+        y_um, x_um = np.array([y_um, x_um]) - np.array(scene.jolt_px) * OPTICS.pixel_um
         if time_s is not None:
+            # A breath is a short swing with a long rest, along one direction.
+            swing_um = scene.breathing_um * np.sin(np.pi * _BREATHS_PER_S * time_s) ** 8
+            y_um, x_um = y_um + 0.8 * swing_um, x_um + 0.6 * swing_um
             spheres = spheres.with_activity(
                 anatomy.calcium_gain(spheres.cell_count, time_s, scene.seed)
             )
         return spheres.render(
-            View(scene.sensor_shape, OPTICS.pixel_um, scene.stage_um, slab_um=_SECTION_UM)
+            View(scene.sensor_shape, OPTICS.pixel_um, (z_um, y_um, x_um), slab_um=_SECTION_UM)
         )
 
 
@@ -155,6 +190,7 @@ class Bench:
         self.sequence: list[Array] = []
         self.position: int | None = None  # in the sequence, while it is armed
         self.stalled = False
+        self.lit_s = 0.0  # how long the specimen has been under light
         self._imager: Imager | None = None
 
     @property

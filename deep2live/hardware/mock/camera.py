@@ -24,6 +24,8 @@ _SCENE_PROPERTIES: dict[str, tuple[str, Callable[[Any], Any], Sequence[str] | No
     "Seed": ("seed", int, None),
     "DmdRotationDeg": ("rotation_deg", float, None),
     "DmdMirrored": ("mirrored", lambda text: str(text) == "1", ["0", "1"]),
+    "BreathingUm": ("breathing_um", float, None),
+    "BleachingS": ("bleaching_s", float, None),
     "Vignetting": ("vignetting", float, None),
 }
 
@@ -129,6 +131,8 @@ class MockCamera(CameraDevice):
             if index == faults.trigger_stops_at:
                 time.sleep(20)
                 return
+            if index in faults.jolts_px:
+                self._change(jolt_px=faults.jolts_px[index])
             bench.stalled |= index == faults.dmd_stops_at
             if index in faults.lose_frames:
                 bench.trigger()
@@ -151,6 +155,10 @@ class MockCamera(CameraDevice):
         if id(mirrors) in self._rendered:
             return self._rendered[id(mirrors)][1]
         photons = self._bench.imager.photons(mirrors, time_s, self._exposure_ms)
+        bench = self._bench
+        if bench.scene.bleaching_s and bench.scene.slide == "specimen":
+            photons = photons * np.exp(-bench.lit_s / bench.scene.bleaching_s)
+            bench.lit_s += self._exposure_ms / 1000
         if self._binning > 1:
             photons = bin_mean(photons, self._binning) * self._binning**2
         x, y, width, height = self.get_roi()

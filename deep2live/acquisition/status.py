@@ -1,9 +1,22 @@
 """How a run is going, in the words that the window and the command line share."""
 
 import math
+from dataclasses import dataclass
 
 from deep2live.acquisition.follower import LiveImage
-from deep2live.acquisition.run import Status
+
+
+@dataclass(frozen=True)
+class Status:
+    frames_per_s: float
+    bursts: int
+    recorded_bursts: int
+    buffer_fill: float
+    lost_frames: int
+    flagged_bursts: int
+    skipped_bursts: int  # by the display; they are still recorded
+    delay_ms: float  # from the newest frame to its image
+    drift_px: float
 
 
 def status_line(status: Status, backend: str, delay_ms: float) -> str:

@@ -1,0 +1,1 @@
+"""Motion and region traces, computed alike during a run and from a session."""

@@ -1,0 +1,44 @@
+"""Rigid motion against a reference image."""
+
+import cv2
+import numpy as np
+
+from deep2live.arrays import Array, Floats, blur
+
+Shift = tuple[float, float]  # (y, x) in pixels: where the specimen has moved to
+_MAX_SHIFT_PX = 24
+_MIN_MATCH = 0.3
+
+
+class MotionEstimator:
+    def __init__(self, reference: Floats) -> None:
+        self.reference = reference
+        self._margin = margin = min(_MAX_SHIFT_PX, min(reference.shape) // 6)
+        # Matching an inner part keeps the overlap constant, so small shifts are not favoured.
+        self._template = _detail(reference)[margin:-margin, margin:-margin]
+
+    def shift(self, image: Floats) -> Shift:
+        """NaN where the image does not resemble the reference within the search range."""
+        match = cv2.matchTemplate(_detail(image), self._template, cv2.TM_CCOEFF_NORMED)
+        y, x = divmod(int(match.argmax()), len(match))
+        if match[y, x] < _MIN_MATCH or not (0 < y < len(match) - 1 and 0 < x < len(match) - 1):
+            return np.nan, np.nan
+        fine_y, fine_x = _vertex(match[y - 1 : y + 2, x]), _vertex(match[y, x - 1 : x + 2])
+        return y + fine_y - self._margin, x + fine_x - self._margin
+
+
+def _detail(image: Floats) -> Floats:
+    # The square root stops one cell that fires from outweighing the rest of the picture.
+    return blur(np.sqrt(np.maximum(image, 0)), 1)
+
+
+def _vertex(three: Array) -> float:
+    return float((three[2] - three[0]) / (2 * (2 * three[1] - three[0] - three[2]) + 1e-12))
+
+
+def undo(image: Floats, shift: Shift) -> Floats:
+    if np.isnan(shift[0]):
+        return image
+    back = np.array([[1, 0, -shift[1]], [0, 1, -shift[0]]])
+    moved = cv2.warpAffine(image, back, image.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(moved, np.float32)

@@ -1,0 +1,63 @@
+"""Editing a plan, and seeing its duration and disk use before it runs."""
+
+from pathlib import Path
+
+from qtpy.QtGui import QFontDatabase
+from qtpy.QtWidgets import QDialog, QFileDialog, QPlainTextEdit, QVBoxLayout, QWidget
+
+from deep2live.acquisition.plan import read_plan_text
+from deep2live.errors import InputError
+from deep2live.gui.controller import Controller
+from deep2live.gui.widgets import button, label, row
+
+EXAMPLE = """# Micrometres and seconds. Remove the # from the lines that you want.
+z_plan: {range: 10, step: 2}  # around the present focus
+# time_plan: {interval: 30, loops: 10}
+# stage_positions:
+#   - {name: first, x: 0, y: 0}
+#   - {name: second, x: 40, y: 0}
+"""
+
+
+class PlanDialog(QDialog):
+    def __init__(self, controller: Controller, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._controller, self._checked = controller, ""
+        self.setWindowTitle("Plan")
+        self.resize(600, 320)
+        self.editor = QPlainTextEdit(EXAMPLE)
+        self.editor.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+        self.verdict = label()
+        self.verdict.setWordWrap(True)
+        self.check = button("Check", "Work out the duration and the disk use", self._check)
+        self.run = button("Run and record", "Check the plan first", self._run)
+        layout = QVBoxLayout(self)
+        for widget in (
+            self.editor,
+            self.verdict,
+            row(button("Open…", "Load a file", self._open), self.check, self.run),
+        ):
+            layout.addWidget(widget)
+
+    def _open(self) -> None:
+        name, _ = QFileDialog.getOpenFileName(self, "Plan", "", "Plans (*.yaml *.yml *.json)")
+        try:
+            if name:
+                self.editor.setPlainText(read_plan_text(Path(name)))
+        except (InputError, OSError) as error:
+            self.editor.appendPlainText(f"# {error}")
+
+    def _check(self) -> None:
+        self._checked = self.editor.toPlainText()
+        self._controller.check_plan(self._checked)
+
+    def _run(self) -> None:
+        self._controller.run_plan(self._checked)
+        self._checked = ""
+        self.hide()
+
+    def refresh(self) -> None:
+        controller = self._controller
+        current = self._checked == self.editor.toPlainText() and not controller.busy
+        self.verdict.setText(controller.forecast or controller.error if current else "Press Check.")
+        self.run.setEnabled(current and bool(controller.forecast))

@@ -1,0 +1,161 @@
+import time
+
+import numpy as np
+import pytest
+
+import deep2live
+from deep2live import Roi, df_over_f, measurements, open_session
+from deep2live.acquisition.microscope import Microscope
+from deep2live.analysis.traces import fluorescence
+from deep2live.hardware.mock.bench import Bench, _specimen
+from deep2live.physics.anatomy import calcium_gain
+from deep2live.storage.export import export
+
+from helpers import small_profile, wait_until
+
+
+def test_traces_follow_the_true_activity_and_silent_cells_stay_flat(mock_rig, record):
+    microscope = Microscope(mock_rig(Specimen="somata", SensorSize="256x256", exposure_ms=17.8))
+    cells = Bench.latest.imager.cells_px()
+    rois = [Roi(name=str(cell), y=y, x=x, height=d, width=d) for cell, (y, x, d) in cells.items()]
+    microscope.analysis.set_rois(rois)
+    session = record(microscope, 24)
+    traces = measurements(session).fluorescence.T
+    widefield = np.array(
+        [fluorescence(session.burst(i).mean(axis=0) - 300, rois) for i in range(24)]
+    ).T
+    count = _specimen("somata", 1).cell_count
+    truth = np.array([calcium_gain(count, 0.0178 * frame, 1) for frame in range(24 * 32)])
+    truth = truth.reshape(24, 32, count).mean(axis=1).T[list(cells)]
+    active = np.ptp(truth, axis=1) > 0
+    correlations = [
+        np.corrcoef(a, b)[0, 1] for a, b in zip(traces[active], truth[active], strict=True)
+    ]
+    swings = np.array([[df_over_f(t).std() for t in kind[~active]] for kind in (traces, widefield)])
+    print(
+        "correlations:",
+        np.round(correlations, 3),
+        "silent cells, ours and widefield:",
+        swings.round(3),
+    )
+    assert active.sum() >= 3
+    assert min(correlations) >= 0.95
+    assert swings[0].max() < 0.05
+    assert swings[1].max() > max(3 * swings[0].max(), 0.1)
+
+
+@pytest.mark.parametrize("specimen", ["dendrites", "somata", "vessels"])
+def test_motion_is_corrected_and_the_raw_data_untouched(mock_rig, record, specimen):
+    microscope = Microscope(mock_rig(Specimen=specimen, SensorSize="256x256", exposure_ms=8))
+    microscope.analysis.correct_motion = True
+    jolts = np.vstack(
+        [[(0, 0)] * 3, np.random.default_rng(0).uniform(-7, 7, (4, 2)), [(10, 0), (-6, -8)]]
+    )
+    session = record(
+        microscope, len(jolts), jolts_px={32 * i: tuple(jolt) for i, jolt in enumerate(jolts)}
+    )
+    error_px = np.hypot(*(measurements(session).shifts_px - jolts).T)
+    print(specimen, "worst error, px:", error_px.max())
+    assert error_px.max() < 0.5
+    assert np.array_equal(session.image(8), microscope.reconstructor(session.burst(8)))
+
+
+def test_breathing_and_bleaching_show_in_the_mock(mock_rig, record):
+    session = record(Microscope(mock_rig(BleachingS=0.064)), 2)
+    assert session.image(1).sum() / session.image(0).sum() == pytest.approx(np.exp(-1), rel=0.15)
+    mock_rig(BreathingUm=2)
+    imager = Bench.latest.imager
+    assert (
+        abs(imager.truth(0.42) - imager.truth(0)).max()
+        > 0.2
+        > abs(imager.truth(0.83) - imager.truth(0)).max()
+    )
+
+
+def test_every_frame_refreshes_and_whole_bursts_stay_exact(tmp_path):
+    with deep2live.live(
+        small_profile(tmp_path, exposure_ms=20),
+        output=tmp_path / "s.zarr",
+        bursts=3,
+        every_frame=True,
+    ) as run:
+        images = list(run)
+    session, whole = (
+        open_session(tmp_path / "s.zarr"),
+        [image for image in images if image.whole_burst],
+    )
+    assert len(images) > 4 * len(whole) > 0
+    assert np.all(np.diff([image.time_s for image in images]) > 0)
+    assert all(np.array_equal(image.result.image, session.image(image.burst)) for image in whole)
+    assert (
+        min(np.corrcoef(i.result.image.ravel(), session.image(0).ravel())[0, 1] for i in images)
+        > 0.98
+    )
+
+
+def test_a_running_average_steadies_the_display_only(tmp_path):
+    with deep2live.live(small_profile(tmp_path), bursts=16, average_bursts=4) as run:
+        images = list(run)[-5:]
+    flicker = [
+        np.std([pick(image) for image in images], axis=0).mean()
+        for pick in (lambda i: i.displayed, lambda i: i.result.image)
+    ]
+    assert flicker[0] < 0.6 * flicker[1]
+
+
+def test_slow_and_failing_consumers_do_not_harm_the_recording(tmp_path, caplog):
+    with deep2live.live(small_profile(tmp_path), output=tmp_path / "s.zarr", bursts=30) as run:
+        run.subscribe(lambda _: 1 / 0)
+        seen = [time.sleep(0.4) or image.burst for image in run]
+    session = open_session(tmp_path / "s.zarr")
+    assert len(seen) < 30 == session.burst_count == len(session.support) == seen[-1] + 1
+    assert "A subscriber failed" in caplog.text
+
+
+def test_an_exception_in_the_loop_turns_the_light_off_and_closes_the_session(tmp_path):
+    def closed_loop():
+        with deep2live.live(small_profile(tmp_path), output=tmp_path / "s.zarr") as run:
+            for image in run:
+                image.fluorescence["absent"]
+
+    with pytest.raises(KeyError):
+        closed_loop()
+    assert not Bench.latest.shutter_open
+    assert open_session(tmp_path / "s.zarr").info.complete
+
+
+def test_the_pre_trigger_keeps_the_seconds_before_record(microscope, tmp_path):
+    microscope.pre_trigger_s = 0.6
+    with microscope.start() as run:
+        wait_until(lambda: run.status().bursts > 14)
+        run.record(tmp_path / "s.zarr")
+        run.mark("pressed")
+    session = open_session(tmp_path / "s.zarr")
+    pressed_s = deep2live.read_annotations(session).events[0].time_s
+    assert (session.burst_times_s < pressed_s).sum() >= 10
+    assert 0 <= session.burst_times_s[0] < 0.05
+    assert session.flagged == []
+
+
+def test_regions_traces_and_events_reach_nwb(tmp_path):
+    import pynwb
+
+    options = {
+        "rois": [Roi(name="a", y=40, x=60, height=30, width=50)],
+        "notes": "mouse 7",
+        "correct_motion": True,
+    }
+    with deep2live.live(
+        small_profile(tmp_path), output=tmp_path / "s.zarr", bursts=6, **options
+    ) as run:
+        run.mark("puff")
+        live = {image.burst: image.fluorescence["a"] for image in run}
+    session = open_session(tmp_path / "s.zarr")
+    stored = measurements(session).fluorescence
+    assert all(stored[burst, 0] == value for burst, value in live.items())
+    export(session, tmp_path / "s.nwb")
+    assert pynwb.validate(path=tmp_path / "s.nwb") == []
+    with pynwb.NWBHDF5IO(tmp_path / "s.nwb") as io:
+        file = io.read()
+        assert np.array_equal(file.processing["ophys"]["Fluorescence"]["Traces"].data[:], stored)
+        assert (file.notes, file.intervals["markers"]["label"][0]) == ("mouse 7", "puff")
