@@ -86,10 +86,10 @@ class RunSetup:
     sliding: bool
 
     def new_session(self, path: Path, age_s: float) -> SessionWriter:
-        """`age_s` is how long ago its first frame was taken."""
+        """`age_s` is how long ago its first frame was taken. A margin keeps its time positive."""
         info = self.info
         if not self.rig.is_replay:
             info = info.model_copy(
-                update={"started": datetime.now().astimezone() - timedelta(seconds=age_s)}
+                update={"started": datetime.now().astimezone() - timedelta(seconds=age_s + 0.01)}
             )
         return SessionWriter.create(path, info, self.reconstructor.calibration)

@@ -23,7 +23,7 @@ class MotionEstimator:
         y, x = divmod(int(match.argmax()), len(match))
         if match[y, x] < _MIN_MATCH or not (0 < y < len(match) - 1 and 0 < x < len(match) - 1):
             return np.nan, np.nan
-        fine_y, fine_x = _vertex(match[y - 1 : y + 2, x]), _vertex(match[y, x - 1 : x + 2])
+        fine_y, fine_x = _vertex(match[y - 1 : y + 2, x - 1 : x + 2].astype(float))
         return y + fine_y - self._margin, x + fine_x - self._margin
 
 
@@ -32,8 +32,12 @@ def _detail(image: Floats) -> Floats:
     return blur(np.sqrt(np.maximum(image, 0)), 1)
 
 
-def _vertex(three: Array) -> float:
-    return float((three[2] - three[0]) / (2 * (2 * three[1] - three[0] - three[2]) + 1e-12))
+def _vertex(patch: Array) -> list[float]:
+    """The peak of a 3 x 3 patch. The cross term matters for the ridge that a dendrite gives."""
+    slope = np.array([patch[2, 1] - patch[0, 1], patch[1, 2] - patch[1, 0]]) / 2
+    cross = (patch[0, 0] + patch[2, 2] - patch[0, 2] - patch[2, 0]) / 4
+    curvature = [[np.diff(patch[:, 1], 2)[0], cross], [cross, np.diff(patch[1], 2)[0]]]
+    return [float(step) for step in np.clip(-np.linalg.pinv(curvature) @ slope, -1.5, 1.5)]
 
 
 def undo(image: Floats, shift: Shift) -> Floats:

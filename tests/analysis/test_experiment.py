@@ -7,8 +7,7 @@ import deep2live
 from deep2live import Roi, df_over_f, measurements, open_session
 from deep2live.acquisition.microscope import Microscope
 from deep2live.analysis.traces import fluorescence
-from deep2live.hardware.mock.bench import Bench, _specimen
-from deep2live.physics.anatomy import calcium_gain
+from deep2live.hardware.mock.bench import Bench
 from deep2live.storage.export import export
 
 from helpers import small_profile, wait_until
@@ -24,10 +23,11 @@ def test_traces_follow_the_true_activity_and_silent_cells_stay_flat(mock_rig, re
     widefield = np.array(
         [fluorescence(session.burst(i).mean(axis=0) - 300, rois) for i in range(24)]
     ).T
-    count = _specimen("somata", 1).cell_count
-    truth = np.array([calcium_gain(count, 0.0178 * frame, 1) for frame in range(24 * 32)])
-    truth = truth.reshape(24, 32, count).mean(axis=1).T[list(cells)]
-    active = np.ptp(truth, axis=1) > 0
+    # The true image in each region, which may also hold a passing dendrite of another cell.
+    times_s = 0.0178 * np.arange(2, 24 * 32, 4)
+    truth = np.array([fluorescence(Bench.latest.imager.truth(time_s), rois) for time_s in times_s])
+    truth = truth.reshape(24, 8, -1).mean(axis=1).T
+    active = np.ptp(truth, axis=1) > 0.01 * truth.mean(axis=1)
     correlations = [
         np.corrcoef(a, b)[0, 1] for a, b in zip(traces[active], truth[active], strict=True)
     ]
@@ -40,8 +40,8 @@ def test_traces_follow_the_true_activity_and_silent_cells_stay_flat(mock_rig, re
     )
     assert active.sum() >= 3
     assert min(correlations) >= 0.95
-    assert swings[0].max() < 0.05
-    assert swings[1].max() > max(3 * swings[0].max(), 0.1)
+    assert swings[0].max() < 0.02
+    assert swings[1].min() > 3 * swings[0].max()
 
 
 @pytest.mark.parametrize("specimen", ["dendrites", "somata", "vessels"])
