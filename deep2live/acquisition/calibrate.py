@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +68,10 @@ def measure(
     *,
     find_map: bool = True,
     on_step: Callable[[str], None] = lambda _: None,
+    stop: threading.Event | None = None,
 ) -> Measured:
+    """To abandon it from another thread, set `stop` and close the shutter."""
+    stop = stop or threading.Event()
     wanted, camera = rig.profile.patterns, rig.camera
     with device_errors(), rig.thin_layer_in_place():
         shown = pattern_choice.from_profile(wanted)
@@ -77,7 +81,7 @@ def measure(
         to_pixel = None
         if find_map and isinstance(rig.dmd, SoftwareDmd):  # other modes cannot show stripes
             on_step("Finding where the mirrors land on the camera")
-            to_pixel = _find_map(rig, rig.dmd)
+            to_pixel = _find_map(rig, rig.dmd, stop)
             shown = pattern_choice.from_profile(
                 wanted, geometry.pixels_per_mirror(to_pixel), rig.pixel_um
             )
@@ -85,10 +89,9 @@ def measure(
         rig.dmd.load(count, masks)
 
         on_step("Recording dark frames")
-        with closing(
-            frames.stream(rig, count, _DARK_FRAMES, threading.Event(), lit=False)
-        ) as stream:
+        with closing(frames.stream(rig, count, _DARK_FRAMES, stop, lit=False)) as stream:
             darks = np.array([frame.pixels for frame in stream])
+        _require_wanted(stop)
         dark, read_variance = darks.mean(axis=0, dtype=np.float32), dark_variance(darks)
         if rig.shutter.label is None:
             on_step("There is no shutter, so the dark frames hold any light that was on")
@@ -100,9 +103,14 @@ def measure(
                 np.array([geometry.warp(m, to_pixel, camera.shape) for m in masks]), dark
             )
         transfer = PhotonTransfer(dark, read_variance)
-        patterns, saturated_share = _average(
-            rig, count, repeats, expected, dark, read_variance, transfer
+        # Capture first and compute later, so that the light is on no longer than it must be.
+        # The extra repeat is dropped: a dark or repeated first frame must not be averaged in.
+        bursts = list(_bursts(rig, count, repeats + 1, stop))[1:]
+        quality.require_light(
+            float(np.percentile(bursts[0][0][:4] - dark, 98)), np.sqrt(read_variance)
         )
+        patterns = _average(bursts, expected, dark, transfer)
+        saturated_share = float(np.mean(bursts[0][0] >= camera.saturation_counts))
         provenance = Provenance(
             shown=shown,
             region=camera.region,
@@ -115,23 +123,28 @@ def measure(
     return Measured(calibration, quality.judge(calibration, saturated_share))
 
 
-def _find_map(rig: Rig, dmd: SoftwareDmd) -> Array:
+def _find_map(rig: Rig, dmd: SoftwareDmd, stop: threading.Event) -> Array:
     limit = rig.camera.saturation_counts
 
     def photograph(mask: Masks) -> Array:
         dmd.show(mask)
         image = frames.snap(rig)
+        _require_wanted(stop)
         quality.require_unsaturated(float(np.mean(image >= limit)))
         return image
 
     assert dmd.shape is not None
-    never = threading.Event()
-    rig.camera.wait_until_settled(never)
+    rig.camera.wait_until_settled(stop)
     try:
-        rig.shutter.open(unless=never)
+        rig.shutter.open(unless=stop)
         return geometry.find_map(dmd.shape, photograph)
     finally:
         rig.shutter.close()
+
+
+def _require_wanted(stop: threading.Event) -> None:
+    if stop.is_set():
+        raise CalibrationError("Calibrating was stopped, so the calibration is unchanged.")
 
 
 def _on_sensor(to_pixel: Array, rig: Rig) -> Array:
@@ -141,34 +154,31 @@ def _on_sensor(to_pixel: Array, rig: Rig) -> Array:
     return on_sensor
 
 
-def _bursts(rig: Rig, count: int, repeats: int) -> Iterator[tuple[Array, Array]]:
+def _bursts(
+    rig: Rig, count: int, repeats: int, stop: threading.Event
+) -> Iterator[tuple[Array, Array]]:
     limit = rig.camera.saturation_counts
-    with closing(frames.stream(rig, count, count * repeats, threading.Event())) as stream:
+    with closing(frames.stream(rig, count, count * repeats, stop)) as stream:
         for _ in range(repeats):
-            taken = [next(stream) for _ in range(count)]
+            taken = list(islice(stream, count))
+            _require_wanted(stop)
             burst = np.array([frame.pixels for frame in taken])
             quality.require_unsaturated(float(np.mean(burst >= limit)))
             yield burst, np.array([frame.pattern for frame in taken])
 
 
 def _average(
-    rig: Rig,
-    count: int,
-    repeats: int,
+    bursts: list[tuple[Array, Array]],
     expected: Calibration | None,
     dark: Array,
-    read_variance: float,
     transfer: PhotonTransfer,
-) -> tuple[Array, float]:
-    """Each pattern's mean above dark, and the share of saturated pixels.
+) -> Array:
+    """Each pattern's mean above dark.
 
     The order is proved against `expected` if the map is known, and else against the first repeat.
     """
-    # Capture first and compute later, so that the light is on no longer than it must be.
-    # The extra repeat is dropped: a dark or repeated first frame must not be averaged in.
-    bursts = list(_bursts(rig, count, repeats + 1))[1:]
     first, counted = bursts[0]
-    quality.require_light(float(np.percentile(first[:4] - dark, 98)), np.sqrt(read_variance))
+    count, repeats = len(first), len(bursts)
     matcher = PatternMatcher(expected or Calibration((first - dark)[np.argsort(counted)], dark))
     tracker, clean = OrderTracker(), []
     for burst, counted in bursts:
@@ -183,4 +193,4 @@ def _average(
     for one, other in zip(clean[0], clean[1], strict=True):
         transfer.add(one, other)
     total = sum((burst.astype(np.float32) for burst in clean[1:]), clean[0].astype(np.float32))
-    return total / len(clean) - dark, float(np.mean(first >= rig.camera.saturation_counts))
+    return np.asarray(total / len(clean) - dark)

@@ -39,6 +39,7 @@ class Capture:
     def follow(self, plan: Plan) -> None:
         """One sequence for each burst, with the shutter closed in between."""
         start_s, stages = time.monotonic(), self._rig.stages
+        home = {axis: stages.position[axis] for axis in plan.steps[0].target}
         for step in plan.steps:
             if self._stop.is_set():
                 return
@@ -49,6 +50,9 @@ class Capture:
             if not self._stop.wait(start_s + step.start_s - time.monotonic()):
                 self.between_frames.clear()  # the sequence arms the DMD itself
                 self.take(self._ring.burst_length)
+        if not self._stop.is_set():  # after a stop, nothing may move
+            with device_errors():
+                stages.move(home, checked=False)
 
     def take(self, frame_count: int) -> None:
         rig, ring = self._rig, self._ring

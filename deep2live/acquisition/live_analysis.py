@@ -28,6 +28,7 @@ class LiveAnalysis:
         self.estimator: motion.MotionEstimator | None = None
         self._traces: dict[Roi, deque[tuple[float, float]]] = {}
         self._average: Floats | None = None
+        self._unsettled_bursts = 0
         self._lock = threading.Lock()
 
     def set_rois(self, rois: Iterable[Roi]) -> None:
@@ -50,8 +51,9 @@ class LiveAnalysis:
             for trace in self._traces.values():
                 trace.clear()
 
-    def forget_reference(self) -> None:
-        """The next supported burst becomes the motion reference."""
+    def forget_reference(self, *, moving: bool = False) -> None:
+        """The next supported burst becomes the reference, once a moving stage has settled."""
+        self._unsettled_bursts = 2 if moving else 0
         self.estimator = self._average = None
 
     def process(self, live: LiveImage, *, one_plane: bool) -> LiveImage:
@@ -59,7 +61,9 @@ class LiveAnalysis:
         if self.correct_motion and one_plane:
             estimator = self.estimator
             if estimator is None or estimator.reference.shape != image.shape:
-                usable = live.whole_burst and not live.result.support < MIN_SUPPORT
+                settled = self._unsettled_bursts <= 0
+                self._unsettled_bursts -= live.whole_burst
+                usable = settled and live.whole_burst and not live.result.support < MIN_SUPPORT
                 self.estimator = estimator = motion.MotionEstimator(image) if usable else None
             if estimator is not None:
                 shift = estimator.shift(image)

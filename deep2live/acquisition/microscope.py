@@ -1,6 +1,7 @@
 """A rig with its calibration and reconstructor: what the window and the command line drive."""
 
 import math
+import threading
 from collections.abc import Callable
 from datetime import timedelta
 from importlib.metadata import version
@@ -45,8 +46,7 @@ class Microscope:
         self.pre_trigger_s = 0.0
         if isinstance(rig, ReplayRig):
             self._take_annotations(rig.playhead.session)
-        if calibration is None and isinstance(rig, ReplayRig):
-            calibration = rig.playhead.session.calibration
+            calibration = calibration or rig.playhead.session.calibration
         if calibration is None and rig.is_mock:
             calibration = calibrate.measure(rig, repeats=4, find_map=False).calibration
         self.calibration = calibration
@@ -58,9 +58,11 @@ class Microscope:
         if reference is not None:
             self.analysis.estimator, self.analysis.correct_motion = MotionEstimator(reference), True
 
-    def recalibrate(self, on_step: Callable[[str], None] = lambda _: None) -> calibrate.Measured:
+    def recalibrate(
+        self, on_step: Callable[[str], None], stop: threading.Event
+    ) -> calibrate.Measured:
         self._loaded = None  # calibrating leaves other images on the DMD
-        measured = calibrate.measure(self.rig, on_step=on_step)
+        measured = calibrate.measure(self.rig, on_step=on_step, stop=stop)
         self.calibration = measured.calibration
         return measured
 
@@ -137,6 +139,9 @@ class Microscope:
         plan: Plan | None = None,
     ) -> Run:
         self.prepare(bursts, duration_s, output, plan)
+        ring_bursts = self.size.ring_bursts(self.pre_trigger_s)
+        if self.rig.is_replay:  # it waits for its readers, so it needs no room for a stall
+            ring_bursts = ring.MIN_BURSTS
         with device_errors():
             self.rig.stages.read()
             setup = RunSetup(
@@ -146,11 +151,8 @@ class Microscope:
                 self.analysis,
                 self._session_info(plan),
                 Limit(bursts, duration_s, plan),
-                # A replay waits for its readers, so it needs no room for a stall.
-                ring.MIN_BURSTS
-                if self.rig.is_replay
-                else self.size.ring_bursts(self.pre_trigger_s),
-                0 if self.rig.is_replay else math.ceil(self.pre_trigger_s / self.size.seconds),
+                ring_bursts,
+                math.ceil(self.pre_trigger_s / self.size.seconds),
                 self.sliding,
             )
             run = Run(setup)
@@ -208,8 +210,7 @@ class Microscope:
             and (wanted is None or self._shown.design.count != calibration.count)
         ):
             raise CalibrationError(
-                f"The calibration does not say which {calibration.count} patterns the DMD "
-                "showed. "
+                f"The calibration does not say which {calibration.count} patterns the DMD showed. "
                 "Name them in the rig profile's [patterns], or run `deep2live calibrate`."
             )
 

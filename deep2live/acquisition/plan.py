@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -64,6 +64,9 @@ class Plan:
             )
         if not steps:
             raise InputError("The plan has no steps. Give a time_plan, z_plan or stage_positions.")
+        # An axis that any step moves is set by every step, so that no place depends on the last.
+        home = {axis: um for axis, um in here.items() if any(axis in step.target for step in steps)}
+        steps = [replace(step, target=home | step.target) for step in steps]
         own = [step for step in steps if step.position_index == 0]
         names = [position.name or "" for position in sequence.stage_positions] or [""]
         z_um = [step.target.get("z", 0) for step in own[:planes]]

@@ -62,6 +62,9 @@ class Run:
         self.error: Exception | None = None
 
     def start(self, output: Path | None = None) -> Self:
+        self.analysis.restart()
+        if not self._playhead:  # a replay keeps its session's reference
+            self.analysis.forget_reference()
         try:
             if output is not None:
                 self.record(output)
@@ -71,7 +74,6 @@ class Run:
         finally:
             if self._playhead:
                 self._playhead.halted.clear()
-            self.analysis.restart()
             atexit.register(self.finish)
             self._spawn("supervisor", self._supervise)
         return self
@@ -180,7 +182,7 @@ class Run:
             time.sleep(0.002)
         if moved.done():
             moved.result()
-        self.analysis.forget_reference()
+        self.analysis.forget_reference(moving=True)
 
     def stop(self) -> None:
         """Close the shutter now. Safe from any thread and from a signal handler."""

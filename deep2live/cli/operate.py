@@ -98,7 +98,8 @@ def _has_display() -> bool:
 
 def _read_keys(run: Run, armed: Path | None) -> None:
     """The first line starts an armed recording; any other marks an event."""
-    if not armed and not (run.recording and _in_foreground()):
+    terminal = sys.stdin.isatty()
+    if not (armed or (run.recording and terminal)) or (terminal and not _in_foreground()):
         return
     say("Press Enter to record." if armed else "Type a label and press Enter to mark an event.")
     # Unbuffered, because Python cannot exit while a thread waits in a buffered read.
@@ -114,8 +115,6 @@ def _read_keys(run: Run, armed: Path | None) -> None:
 
 def _in_foreground() -> bool:
     """Reading the terminal from a background job would suspend the run with the light on."""
-    if not sys.stdin.isatty():
-        return False
     return sys.platform == "win32" or os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
 
 

@@ -48,7 +48,8 @@ def reconstruct(
     ] = None,
 ) -> None:
     """De-scatter saved bursts. Run it again to resume after an interruption."""
-    from deep2live.acquisition.reprocess import Job, reprocess
+    from deep2live.acquisition.reprocess import reprocess
+    from deep2live.acquisition.reprocess_job import Job
     from deep2live.reconstruction.reconstructor import METHODS, MIN_SUPPORT
 
     method = method or "deep2live"

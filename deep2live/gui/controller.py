@@ -1,5 +1,6 @@
 """What the window's buttons do. It holds no Qt, and does slow work on a thread of its own."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
@@ -36,6 +37,7 @@ class Controller:
         self._worker = ThreadPoolExecutor(1, "window-commands")
         self._last: Future[None] | None = None
         self._halts = 0
+        self._stop_calibrating: threading.Event | None = None
         self._read_settings()
 
     @property
@@ -107,6 +109,9 @@ class Controller:
     def stop(self) -> None:
         """Acts at once, ahead of any command that is waiting."""
         self._halts += 1
+        if (stop_calibrating := self._stop_calibrating) is not None:
+            stop_calibrating.set()
+            self.microscope.rig.shutter.close()
         if self.run is not None:
             self.run.stop()
 
@@ -183,13 +188,18 @@ class Controller:
         self._submit(work)
 
     def calibrate(self) -> None:
+        self._stop_calibrating = stop = threading.Event()
+
         def work() -> None:
             path = self._new_path("calibration", ".zarr")
             calibrate.require_free_paths(path)
             self._end_run()
-            measured = self.microscope.recalibrate(
-                lambda step: setattr(self, "message", f"{step}…")
-            )
+            try:
+                measured = self.microscope.recalibrate(
+                    lambda step: setattr(self, "message", f"{step}…"), stop
+                )
+            finally:
+                self._stop_calibrating = None
             self.report = measured.save(path)
             self.microscope.prepare()
             self.message = f"Calibrated. {measured.quality}"

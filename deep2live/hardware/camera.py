@@ -134,6 +134,5 @@ class Camera:
     def _over_cap(self, gain: int | None) -> str:
         return (
             f"EM gain {gain} is above the cap of {self.max_em_gain}, and high gain ages the "
-            "sensor. "
-            "Lower it, or raise camera.max_em_gain."
+            "sensor. Lower it, or raise camera.max_em_gain."
         )

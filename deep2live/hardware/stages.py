@@ -66,13 +66,13 @@ class Stages:
             if not low <= value <= high:
                 raise RigError(
                     f"{axis} = {value:g} µm is outside the travel limits of {low:g} to {high:g} "
-                    "µm. "
-                    f"Choose a nearer position, or set stages.{axis}_um in the profile."
+                    f"µm. Choose a nearer position, or set stages.{axis}_um in the profile."
                 )
 
-    def move(self, target: Position) -> None:
-        """Start a move, and return without waiting for it."""
-        self.require_reachable(target)
+    def move(self, target: Position, *, checked: bool = True) -> None:
+        """Start a move, and do not wait for it. Going back to where it was needs no check."""
+        if checked:
+            self.require_reachable(target)
         goal = self.position | target
         if self._xy and target.keys() & {"x", "y"}:
             self._core.setXYPosition(self._xy, goal["x"], goal["y"])

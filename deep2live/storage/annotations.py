@@ -71,6 +71,15 @@ def store_measurements(session: Session) -> None:
             write_array(session.path / "analysis/measurements", ("burst", "column"), table)
 
 
+def carry_over(source: Session, target: Session) -> None:
+    """Give new images of a session its annotations, and measure them anew."""
+    if (source.path / "analysis").exists():
+        write_annotations(target.path, read_annotations(source))
+        if (reference := read_reference(source)) is not None:
+            write_reference(target.path, reference)
+        store_measurements(target)
+
+
 def _measure(session: Session) -> Array:
     rois, reference = read_annotations(session).rois, read_reference(session)
     estimator = None if reference is None else motion.MotionEstimator(reference)

@@ -42,8 +42,7 @@ def export(
     if not raw and len(session.support) < count:
         raise InputError(
             f"Only {len(session.support)} of the {count} bursts in {session.path} are "
-            "reconstructed. "
-            "Run `deep2live reconstruct` on it and export the result, or add --raw."
+            "reconstructed. Run `deep2live reconstruct` on it and export the result, or add --raw."
         )
 
     def bursts() -> Iterator[Array]:

@@ -7,8 +7,9 @@ from deep2live.acquisition import calibrate, pattern_choice
 from deep2live.acquisition.microscope import Microscope
 from deep2live.calibration.patterns import PatternDesign
 from deep2live.errors import CalibrationError
-from deep2live.hardware.mock import bench
-from deep2live.hardware.mock.bench import Bench, Faults, Imager
+from deep2live.hardware.mock import imager
+from deep2live.hardware.mock.bench import Bench, Faults
+from deep2live.hardware.mock.imager import Imager
 from deep2live.simulation.evaluation import score
 
 from helpers import cli, small_profile
@@ -80,7 +81,7 @@ def test_a_dmd_that_starts_off_is_calibrated_in_the_true_order(mock_rig):
 )
 def test_a_bad_calibration_is_refused(mock_rig, monkeypatch, photons, faults, message, find_map):
     rig = mock_rig()
-    monkeypatch.setattr(bench, "_LAYER_PHOTONS", photons)
+    monkeypatch.setattr(imager, "_LAYER_PHOTONS", photons)
     Bench.latest.faults = Faults(**faults)
     with pytest.raises(CalibrationError, match=message):
         calibrate.measure(rig, find_map=find_map)

@@ -95,7 +95,7 @@ def test_the_stage_moves_and_settles_in_the_dark(microscope, monkeypatch):
     monkeypatch.setattr(MockFocus, "set_position_um", lambda *_: events.append("move"))
     monkeypatch.setattr(MockFocus, "busy", lambda _: events.append("poll") or next(busy))
     microscope.start(plan=microscope.plan("z_plan: {range: 2, step: 2}")).wait()
-    assert events == ["move", "poll", "poll", "poll", "open", "shut"] * 2
+    assert events == ["move", "poll", "poll", "poll", "open", "shut"] * 2 + ["move"]
 
 
 def test_a_long_wait_is_no_missing_trigger_and_a_stop_keeps_the_unfinished_stack(
@@ -115,6 +115,7 @@ def test_a_slip_in_one_step_does_not_spoil_the_next(microscope, tmp_path):
     ).wait()
     session = open_session(tmp_path / "s.zarr")
     assert np.array_equal(session.record(0).order, session.record(1).order)
+    assert Bench.latest.scene.stage_um == (0, 0, 0)  # back where it began
 
 
 def test_moves_past_the_limits_are_refused(mock_rig):

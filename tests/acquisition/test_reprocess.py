@@ -5,7 +5,8 @@ import pytest
 import tifffile
 
 from deep2live import Reconstructor, open_session, save_calibration
-from deep2live.acquisition.reprocess import Job, reprocess
+from deep2live.acquisition.reprocess import reprocess
+from deep2live.acquisition.reprocess_job import Job
 from deep2live.errors import InputError
 from deep2live.files import exclusive
 

@@ -6,6 +6,8 @@ import pytest
 import deep2live
 from deep2live import Roi, df_over_f, measurements, open_session
 from deep2live.acquisition.microscope import Microscope
+from deep2live.acquisition.reprocess import reprocess
+from deep2live.acquisition.reprocess_job import Job
 from deep2live.analysis.traces import fluorescence
 from deep2live.hardware.mock.bench import Bench
 from deep2live.storage.export import export
@@ -153,6 +155,8 @@ def test_regions_traces_and_events_reach_nwb(tmp_path):
     session = open_session(tmp_path / "s.zarr")
     stored = measurements(session).fluorescence
     assert all(stored[burst, 0] == value for burst, value in live.items())
+    reprocess(Job(session.path), tmp_path / "again.zarr")
+    assert np.array_equal(measurements(open_session(tmp_path / "again.zarr")).fluorescence, stored)
     export(session, tmp_path / "s.nwb")
     assert pynwb.validate(path=tmp_path / "s.nwb") == []
     with pynwb.NWBHDF5IO(tmp_path / "s.nwb") as io:

@@ -250,6 +250,16 @@ def test_camera_and_display_controls(user, microscope, tmp_path):
     user.sees(window.widefield.saturation.isVisible)
 
 
+def test_stop_turns_the_light_off_while_calibrating(user, microscope):
+    window, before = user.open(microscope), microscope.calibration
+    window.controller.calibrate()
+    wait_until(lambda: Bench.latest.shutter_open)
+    user.click(window.stop)
+    assert not Bench.latest.shutter_open
+    user.sees(lambda: "Calibrating was stopped" in window.notice.text())
+    assert microscope.calibration is before
+
+
 def test_escape_closes_the_shutter(user, microscope, qtbot):
     window = user.open(microscope)
     window.activateWindow()

@@ -5,7 +5,8 @@ import pytest
 import scipy.io
 import tifffile
 
-from deep2live.acquisition.reprocess import Job, reprocess
+from deep2live.acquisition.reprocess import reprocess
+from deep2live.acquisition.reprocess_job import Job
 from deep2live.errors import Deep2LiveError, InputError
 from deep2live.storage.formats import open_source
 

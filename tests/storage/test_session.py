@@ -13,7 +13,14 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deep2live import Reconstruction, Reconstructor, load_calibration, open_session
+from deep2live import (
+    Reconstruction,
+    Reconstructor,
+    load_calibration,
+    measurements,
+    open_session,
+    read_annotations,
+)
 from deep2live.calibration.order import Verdict
 from deep2live.errors import InputError, StorageError
 from deep2live.storage import session_writer
@@ -186,6 +193,8 @@ def test_version_1_files_always_open():
     )
     assert (session.burst_count, session.flagged, len(session.leftover[0])) == (3, [1], 3)
     assert session.damage() == {}
+    assert read_annotations(session).events[0].label == "start"
+    assert measurements(session).fluorescence.shape == (3, 1)
     assert calibration.provenance == session.calibration.provenance
     reconstruct = Reconstructor(calibration, folder / "model.onnx", "onnxruntime")
     assert reconstruct.model.sha256 == session.info.model_sha256
