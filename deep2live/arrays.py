@@ -1,5 +1,8 @@
 """Array types and the few image operations that every layer shares."""
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cv2
@@ -10,6 +13,15 @@ Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Counts = NDArray[np.uint16]
 Shape = tuple[int, int]
+
+# On images this small OpenCV's workers gain nothing, and their spinning slows the network.
+cv2.setNumThreads(1)
+_workers = ThreadPoolExecutor(os.cpu_count(), "frames")
+
+
+def for_each_frame(work: Callable[[int], None], count: int) -> None:
+    """Call `work` for each index, on all cores. It should release the GIL."""
+    list((_workers.map if count > 1 else map)(work, range(count)))
 
 
 def blur(image: Array, sigma_px: float) -> Floats:

@@ -101,14 +101,13 @@ def simulation():
 if __name__ == "__main__":
     print(f"GPU: {gpu_name()}; torch {torch.__version__} on {torch.get_num_threads()} threads\n")
     print("| Work | deep2live, ms | Alternative, ms | Ratio |\n|---|---|---|---|")
+    simulation()
     for count, side in [
         (32, 256),
         (32, 512),
         (32, 64),
         (32, 326),
-        (32, 1024),
         (8, 256),
         (256, 256),
     ]:
         reconstruction(count, side)
-    simulation()

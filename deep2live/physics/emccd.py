@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from pydantic import BaseModel, Field, PositiveFloat
 
-from deep2live.arrays import Array, Counts
+from deep2live.arrays import Array, Counts, for_each_frame
 
 STAGE_PROBABILITY = 0.01
 # Above this many electrons the output is drawn from one skewed normal with the exact mean
@@ -33,20 +33,26 @@ class Emccd(BaseModel, frozen=True, extra="forbid"):
 
     def expose(self, photons: Array, rng: np.random.Generator, exposure_s: float = 0.018) -> Counts:
         """Counts for an array of expected photons."""
-        counts = np.empty(photons.shape, np.uint16)
-        _expose(
-            rng,
-            rng.standard_normal(photons.size, np.float32),
-            np.ascontiguousarray(photons, np.float32).reshape(-1),
-            self.dark_electrons_per_s * exposure_s,
-            self.excess_noise_squared - 1,
-            self.read_noise_electrons / self.em_gain,
-            self.counts_per_photon,
-            float(self.bias_counts),
-            float(self.full_scale_counts),
-            counts.reshape(-1),
-        )
-        return counts
+        frame_count = len(photons) if photons.ndim == 3 else 1
+        frames = np.ascontiguousarray(photons, np.float32).reshape(frame_count, -1)
+        counts, streams = np.empty(frames.shape, np.uint16), rng.spawn(frame_count)
+
+        def expose_one(index: int) -> None:
+            _expose(
+                streams[index],
+                streams[index].standard_normal(frames.shape[1], np.float32),
+                frames[index],
+                self.dark_electrons_per_s * exposure_s,
+                self.excess_noise_squared - 1,
+                self.read_noise_electrons / self.em_gain,
+                self.counts_per_photon,
+                float(self.bias_counts),
+                float(self.full_scale_counts),
+                counts[index],
+            )
+
+        for_each_frame(expose_one, frame_count)
+        return counts.reshape(photons.shape)
 
     def multiply(self, electrons: Array, rng: np.random.Generator) -> Array:
         """Pass electrons through the register stage by stage: the slow law behind `expose`."""

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from scipy import fft
 
-from deep2live.arrays import Array, Floats, Shape
+from deep2live.arrays import Array, Floats, Shape, for_each_frame
 from deep2live.physics.optics import Optics, excitation_psf
 from deep2live.physics.scattering import Scattering, Tissue
 
@@ -44,26 +44,33 @@ class ForwardModel:
         self._far_grid = _grid([2 * self._rows.shape[1], 2 * self._columns.shape[1]])
         near_px = _distances(self._near_grid)
         far_px = _distances(self._far_grid) * _COARSE_PX
-        self._near, self._far = [], []
+        nears, fars = [], []
         for plane, psf in zip(planes, self._sharp_psfs, strict=True):
             near = plane.halo_per_pixel(near_px) * _near_weight(near_px)
             near[0, 0] += plane.ballistic_share
-            self._near.append(_spectrum(near) * _spectrum(_wrapped(psf, self._near_grid)))
-            self._far.append(_spectrum(plane.halo_per_pixel(far_px) * (1 - _near_weight(far_px))))
+            nears.append(_spectrum(near) * _spectrum(_wrapped(psf, self._near_grid)))
+            fars.append(_spectrum(plane.halo_per_pixel(far_px) * (1 - _near_weight(far_px))))
+        self._near, self._far = np.array(nears), np.array(fars)
 
     def excite(self, patterns: Array) -> Floats:
         """The excitation (plane, pattern, y, x) that patterns (pattern, y, x) produce."""
-        return np.array([_convolve(patterns, psf) for psf in self._excitation_psfs])
+        excitation = np.empty((len(self._excitation_psfs), *patterns.shape), np.float32)
+        for plane, psf in zip(excitation, self._excitation_psfs, strict=True):
+            plane[:] = _convolve(patterns, psf)
+        return excitation
 
     def project(self, excitation: Floats, volume: Floats) -> Floats:
         """Expected photons (pattern, y, x) from a volume (plane, y, x)."""
-        near: Array | int = 0
-        far: Array | int = 0
-        for index, plane in enumerate(volume):
-            near_spectrum, far_spectrum = self._transform(excitation[index] * plane)
-            near = near + near_spectrum * self._near[index]
-            far = far + far_spectrum * self._far[index]
-        return self._restore(np.asarray(near), np.asarray(far))
+        frames = np.empty(excitation.shape[1:], np.float32)
+
+        def project_one(pattern: int) -> None:  # one at a time keeps the work in the cache
+            near, far = self._transform(excitation[:, pattern] * volume)
+            near *= self._near
+            far *= self._far
+            frames[pattern] = self._restore(near.sum(0)[None], far.sum(0)[None])[0]
+
+        for_each_frame(project_one, len(frames))
+        return frames
 
     def adjoint(self, excitation: Floats, frames: Floats) -> Floats:
         """The transpose of `project`: frames in, a volume out."""
@@ -98,8 +105,14 @@ class ForwardModel:
 
 def _convolve(images: Array, psf: Floats) -> Floats:
     # Patterns and specimens go on past the frame, so the borders are mirrored.
-    images = np.asarray(images, np.float32)
-    return np.array([cv2.filter2D(one, -1, psf, borderType=cv2.BORDER_REFLECT) for one in images])
+    images = np.ascontiguousarray(images, np.float32)
+    blurred = np.empty_like(images)
+
+    def convolve_one(index: int) -> None:
+        cv2.filter2D(images[index], -1, psf, blurred[index], borderType=cv2.BORDER_REFLECT)
+
+    for_each_frame(convolve_one, len(images))
+    return blurred
 
 
 def _grid(sizes: list[int]) -> Shape:

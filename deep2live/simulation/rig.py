@@ -39,16 +39,17 @@ class SimulatedRig:
         self.camera = camera
         self.model = ForwardModel(shape, optics, tissue, depth_sl, defocus_um)
         self.excitation = self.model.excite(illumination)
-        self._on_thin_layer = illumination if measured else self.model.thin_layer(illumination)
+        self._illumination = illumination
         if measured and 0 in defocus_um:
             self.excitation[list(defocus_um).index(0)] = illumination
 
     def calibrate(self, rng: np.random.Generator, photons: float = 5000) -> Calibration:
         """A calibration that averaged `photons` under each on mirror, over 50 frames."""
         camera, repeats = self.camera, 50
-        noise = rng.standard_normal(self._on_thin_layer.shape, np.float32)
-        variance = np.maximum(self._on_thin_layer, 0) * (camera.excess_noise_squared / photons)
-        seen = (self._on_thin_layer + noise * np.sqrt(variance)) * (photons / repeats)
+        layer = self.model.thin_layer(self._illumination)
+        noise = rng.standard_normal(layer.shape, np.float32)
+        variance = np.maximum(layer, 0) * (camera.excess_noise_squared / photons)
+        seen = (layer + noise * np.sqrt(variance)) * (photons / repeats)
         dark = camera.expose(np.zeros((8, *self.model.shape)), rng).mean(axis=0, dtype=np.float32)
         counts = (seen * camera.counts_per_photon).astype(np.float32)
         return Calibration(counts, dark, Provenance(simulated=True))
