@@ -8,6 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
@@ -16,12 +17,15 @@ Shape = tuple[int, int]
 
 # On images this small OpenCV's workers gain nothing, and their spinning slows the network.
 cv2.setNumThreads(1)
+_thread_pools = ThreadpoolController()
 _workers = ThreadPoolExecutor(os.cpu_count(), "frames")
 
 
 def for_each_frame(work: Callable[[int], None], count: int) -> None:
     """Call `work` for each index, on all cores. It should release the GIL."""
-    list((_workers.map if count > 1 else map)(work, range(count)))
+    # BLAS's own threads would fight these, and spin on afterwards.
+    with _thread_pools.limit(limits=1, user_api="blas"):
+        list((_workers.map if count > 1 else map)(work, range(count)))
 
 
 def blur(image: Array, sigma_px: float) -> Floats:

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from hdmf.data_utils import DataChunkIterator
 from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
@@ -77,7 +78,8 @@ def write(
         )
     )
     _add_analysis(file, plane, session, annotations)
-    with NWBHDF5IO(path, "w") as io:
+    # Each chunk is written once, so a chunk cache would only hold memory.
+    with h5py.File(path, "w", rdcc_nbytes=0) as hdf5, NWBHDF5IO(file=hdf5, mode="w") as io:
         io.write(file)
 
 

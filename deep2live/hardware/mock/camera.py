@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from threadpoolctl import ThreadpoolController
 
 from deep2live.arrays import Array, Counts, Shape, bin_mean
 from deep2live.hardware.mock.bench import Bench
@@ -35,7 +34,6 @@ class MockCamera(CameraDevice):
     def __init__(self) -> None:
         super().__init__()
         self._bench, self._sensor = Bench(), Emccd()
-        self._thread_pools = ThreadpoolController()
         self._rng = np.random.default_rng(0)
         self._exposure_ms, self._binning = 17.8, 1
         self._roi: tuple[int, int, int, int] | None = None
@@ -156,9 +154,7 @@ class MockCamera(CameraDevice):
         mirrors = self._bench.showing()
         if id(mirrors) in self._rendered:
             return self._rendered[id(mirrors)][1]
-        # BLAS threads would spin between frames, and take a core from the run.
-        with self._thread_pools.limit(limits=1, user_api="blas"):
-            photons = self._bench.imager.photons(mirrors, time_s, self._exposure_ms)
+        photons = self._bench.imager.photons(mirrors, time_s, self._exposure_ms)
         bench = self._bench
         if bench.scene.bleaching_s and bench.scene.slide == "specimen":
             photons = photons * np.exp(-bench.lit_s / bench.scene.bleaching_s)

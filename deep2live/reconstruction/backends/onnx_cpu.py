@@ -20,6 +20,8 @@ class Runner:
             options.add_free_dimension_override_by_name(name, size)
         # Workers that spin between bursts would take a core from capture and recording.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Smaller tasks, so that a core which is busy with other work holds up less.
+        options.add_session_config_entry("session.dynamic_block_base", "4")
         self._session = onnxruntime.InferenceSession(
             model.content, options, providers=["CPUExecutionProvider"]
         )
