@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from deep2live.simulation.evaluation import Case, score
@@ -18,7 +19,10 @@ def draw_panels(cases: Sequence[Case], pixel_um: float, path: Path) -> None:
         position_um = [column * pixel_um for column in range(case.truth.shape[1])]
         profile.fill_between(position_um, case.truth[row], color="0.8", label="truth")
         for axes, image in zip(pictures, [case.truth, *case.images.values()], strict=True):
-            axes.imshow(image, cmap="gray", vmin=0, vmax=1)
+            # Each gets its own contrast: the fitted gain would all but black out a poor image.
+            axes.imshow(
+                image, cmap="gray", vmin=max(image.min(), 0), vmax=np.percentile(image, 99.95)
+            )
             axes.set(xticks=[], yticks=[])
         pictures[0].axhline(row, color="gold", linewidth=0.7, linestyle=":")
         pictures[0].set_title("truth", fontsize=10)
