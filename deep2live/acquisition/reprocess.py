@@ -60,6 +60,12 @@ def reprocess(
             raise InputError(
                 f"{job.input} holds no whole burst, so there is nothing to reconstruct."
             )
+        planes = worker.session.info.plane_count if worker.session else 1
+        if worker.count % planes and output.suffix.lower() != ".zarr":
+            raise InputError(
+                f"{job.input} ends in an unfinished z-stack, which a TIFF cannot hold. "
+                "Reconstruct to .zarr, then export its whole stacks."
+            )
         fingerprint = _fingerprint(job, worker)
         writer, tracker = _open_partial(partial, worker, fingerprint)
         first = writer.reconstructed_count

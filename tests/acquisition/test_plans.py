@@ -6,6 +6,8 @@ import pytest
 from deep2live import open_session
 from deep2live.acquisition.microscope import Microscope
 from deep2live.acquisition.plan import Plan
+from deep2live.acquisition.reprocess import reprocess
+from deep2live.acquisition.reprocess_job import Job
 from deep2live.errors import InputError, RigError
 from deep2live.hardware.mock import MockFocus, MockShutter
 from deep2live.hardware.mock.bench import Bench, Faults
@@ -106,6 +108,10 @@ def test_a_long_wait_is_no_missing_trigger_and_a_stop_keeps_the_unfinished_stack
         wait_until(lambda: run.status().bursts == 4 or not run.running)
     session = open_session(tmp_path / "s.zarr")
     assert (len(session.raw), session.burst_count, len(session.support)) == (1, 4, 4)
+    with pytest.raises(InputError, match="unfinished z-stack"):
+        reprocess(Job(session.path), tmp_path / "again.tif")
+    reprocess(Job(session.path), tmp_path / "again.zarr")
+    assert np.array_equal(open_session(tmp_path / "again.zarr").image(3), session.image(3))
 
 
 def test_a_slip_in_one_step_does_not_spoil_the_next(microscope, tmp_path):
