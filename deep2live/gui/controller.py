@@ -14,6 +14,7 @@ from deep2live.acquisition.follower import LiveImage
 from deep2live.acquisition.microscope import Microscope
 from deep2live.acquisition.run import Run
 from deep2live.acquisition.run_setup import Limit
+from deep2live.calibration.calibration import Region
 from deep2live.errors import Deep2LiveError, InputError
 from deep2live.hardware.rig import device_errors
 from deep2live.storage.export import export
@@ -240,6 +241,10 @@ class Controller:
         rig = self.microscope.rig
         self.exposure_ms, self.em_gain = rig.camera.exposure_ms, rig.camera.em_gain
         self.pixel_um, self.region = rig.pixel_um, rig.camera.region
+        if rig.is_replay:  # its camera has no gain or binning of its own
+            recorded = rig.settings()
+            self.em_gain = recorded.get("em_gain")
+            self.region = Region.model_validate(recorded.get("region", self.region))
 
     def _submit(self, work: Callable[[], None]) -> None:
         def guarded() -> None:

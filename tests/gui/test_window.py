@@ -273,6 +273,7 @@ def test_replay_controls(user, recorded):
     with ReplayRig(open_session(recorded), math.inf) as rig:
         window = user.open(Microscope(rig))
         transport = window.transport
+        assert window.side.em_gain.value() == 300  # as recorded
         user.click(transport.step)
         user.sees(lambda: window.shown and transport.pause.isChecked())
         assert window.shown.source_burst == 0
