@@ -28,12 +28,8 @@ class Checker:
         *,
         restarts: bool,
     ) -> None:
-        self._ring, self._matcher, self._rearm_dmd, self._recorded = (
-            ring,
-            matcher,
-            rearm_dmd,
-            recorded,
-        )
+        self._ring, self._matcher = ring, matcher
+        self._rearm_dmd, self._recorded = rearm_dmd, recorded
         self._fail, self._hold = fail, ring.hold()
         self._tracker, self._restarts = OrderTracker(), restarts
         self.lost_frames = self.flagged_count = 0
@@ -61,18 +57,6 @@ class Checker:
                 self.flagged_count += record.verdict is Verdict.SLIPPED
                 ring.add_record(record)
                 hold.burst += 1
-                stopped = self._stopped_at_s
-                if (
-                    len(stopped) > 2
-                    and stopped[-1] - stopped[0] > _STOPPED_LIMIT_S
-                    and not ring.writing_ended
-                ):
-                    self._fail(
-                        RigError(
-                            "The DMD is not changing its pattern, and restarting it did not help. "
-                            "Check the trigger cable from the camera and the DMD's trigger mode."
-                        )
-                    )
         finally:
             ring.release(hold)
 
@@ -83,8 +67,7 @@ class Checker:
         check = self._tracker.check(facts["pattern"], matcher.weigh(frames) if matcher else None)
         self.lost_frames += check.lost_frames
         if check.dmd_stopped:
-            self._stopped_at_s.append(now_s)
-            self._rearm_dmd()
+            self._restart_dmd(now_s)
         else:
             self._stopped_at_s.clear()
         if matcher and check.verdict is Verdict.VERIFIED and now_s >= self._drift_due_s:
@@ -100,3 +83,16 @@ class Checker:
             *times_s,
             tuple(facts["stage_um"][-1]),
         )
+
+    def _restart_dmd(self, now_s: float) -> None:
+        stopped = self._stopped_at_s
+        stopped.append(now_s)
+        self._rearm_dmd()
+        hopeless = len(stopped) > 2 and now_s - stopped[0] > _STOPPED_LIMIT_S
+        if hopeless and not self._ring.writing_ended:
+            self._fail(
+                RigError(
+                    "The DMD is not changing its pattern, and restarting it did not help. "
+                    "Check the trigger cable from the camera and the DMD's trigger mode."
+                )
+            )

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import cv2
 import numba
@@ -22,11 +21,6 @@ class View:
     centre_um: Point = (0, 0, 0)
     defocus_um: Sequence[float] = (0.0,)
     slab_um: float = 2.0
-
-
-class Specimen(Protocol):
-    def render(self, view: View) -> Floats:
-        """Fluorophore density (plane, y, x)."""
 
 
 @dataclass(frozen=True)
