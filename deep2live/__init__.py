@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from deep2live.analysis.traces import Roi, df_over_f
     from deep2live.calibration.calibration import Calibration
     from deep2live.reconstruction.reconstructor import Reconstruction, Reconstructor
+    from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
     from deep2live.storage.annotations import measurements, read_annotations
     from deep2live.storage.calibration_file import load_calibration, save_calibration
     from deep2live.storage.session import open_session
@@ -20,6 +21,7 @@ __all__ = [
     "Reconstruction",
     "Reconstructor",
     "Roi",
+    "VolumeReconstructor",
     "df_over_f",
     "live",
     "load_calibration",
@@ -35,6 +37,7 @@ _HOMES = {
     "Reconstruction": "reconstruction.reconstructor",
     "Reconstructor": "reconstruction.reconstructor",
     "Roi": "analysis.traces",
+    "VolumeReconstructor": "reconstruction.volume.reconstructor",
     "df_over_f": "analysis.traces",
     "live": "acquisition.api",
     "measurements": "storage.annotations",

@@ -12,7 +12,7 @@ from deep2live.simulation.evaluation import evaluate, mean_score
 from deep2live.simulation.experiment import Experiment
 from deep2live.simulation.variety import Conditions
 from deep2live.training.job import train_model
-from deep2live.training.trainer import Recipe
+from deep2live.training.recipe import Recipe
 
 RUNS = [
     ("live", "psnr-ssim"),

@@ -25,6 +25,9 @@ def live(
     method: str | Path | None = None,
     backend: str = "auto",
     pattern_count: int | None = None,
+    unpatterned: bool = False,
+    depth_um: float | None = None,
+    scattering_length_um: float | None = None,
     every_frame: bool = False,
     average_bursts: int = 1,
     pre_trigger_s: float = 0,
@@ -36,8 +39,10 @@ def live(
     if isinstance(calibration, str | Path):
         calibration = load_calibration(calibration)
     with Rig.open(None if rig is None else Path(rig)) as opened:
-        microscope = Microscope(opened, calibration, method, backend)
-        microscope.burst_length, microscope.sliding = pattern_count, every_frame
+        microscope = Microscope(opened, calibration, method, backend, unpatterned=unpatterned)
+        microscope.burst_length = microscope.burst_length or pattern_count
+        microscope.depth_um, microscope.scattering_length_um = depth_um, scattering_length_um
+        microscope.sliding = every_frame
         microscope.pre_trigger_s, analysis = pre_trigger_s, microscope.analysis
         analysis.notes, analysis.correct_motion = notes, correct_motion
         analysis.average_bursts = average_bursts

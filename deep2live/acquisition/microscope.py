@@ -16,11 +16,13 @@ from deep2live.analysis.motion import MotionEstimator
 from deep2live.calibration.calibration import MIN_SIZE_PX, Calibration, Region
 from deep2live.calibration.order import PatternMatcher
 from deep2live.calibration.patterns import MIN_PATTERNS, DmdPatterns
-from deep2live.errors import CalibrationError, Deep2LiveError, RigError
-from deep2live.hardware.dmd import SoftwareDmd
+from deep2live.errors import CalibrationError, Deep2LiveError, InputError, RigError
+from deep2live.hardware.dmd import NoDmd, SoftwareDmd
 from deep2live.hardware.replay import ReplayRig
 from deep2live.hardware.rig import NO_SHUTTER, Rig, device_errors
 from deep2live.reconstruction.reconstructor import Reconstructor
+from deep2live.reconstruction.volume.geometry import StackGeometry
+from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
 from deep2live.storage.annotations import read_annotations, read_reference
 from deep2live.storage.session import Session
 from deep2live.storage.session_format import SessionInfo
@@ -35,21 +37,39 @@ class Microscope:
         calibration: Calibration | None = None,
         method: str | Path | None = None,
         backend: str = "auto",
+        *,
+        unpatterned: bool = False,
     ) -> None:
-        self.rig, self._method, self._backend = rig, method, backend
+        """With `unpatterned`, a `method` is the model file for z-stacks."""
+        if isinstance(rig, ReplayRig):
+            unpatterned = rig.playhead.session.info.pattern_count == 1
+        unpatterned |= rig.profile.dmd.mode == "none"
+        self.rig, self._backend = rig, backend
+        self._method = None if unpatterned else method
+        self._volume_model = method if unpatterned else None
+        self.volumes: VolumeReconstructor | None = None
         self._prepared: tuple[Calibration | None, Region, int] | None = None
         self._loaded: tuple[DmdPatterns, int] | None = None
+        self._geometry: StackGeometry | None = None  # of the prepared run's z-stacks
         self.analysis = LiveAnalysis()
         # These take effect at the next start.
-        self.burst_length: int | None = None  # to use only the first patterns of the set
+        # To use only the first patterns of the set; 1 for single frames in even light.
+        self.burst_length: int | None = 1 if unpatterned else None
+        self.depth_um: float | None = None  # of an unpatterned z-stack's first plane
+        self.scattering_length_um: float | None = None
         self.sliding = False  # an image for every frame, not only for every burst
         self.pre_trigger_s = 0.0
         if isinstance(rig, ReplayRig):
             self._take_annotations(rig.playhead.session)
             calibration = calibration or rig.playhead.session.calibration
-        if calibration is None and rig.is_mock:
-            calibration = calibrate.measure(rig, repeats=4, find_map=False).calibration
         self.calibration = calibration
+        self._calibrate_mock()
+
+    def _calibrate_mock(self) -> None:
+        rig = self.rig
+        patterned = not (self.burst_length == 1 or isinstance(rig.dmd, NoDmd))
+        if self.calibration is None and rig.is_mock and patterned:
+            self.calibration = calibrate.measure(rig, repeats=4, find_map=False).calibration
 
     def _take_annotations(self, session: Session) -> None:
         annotations, reference = read_annotations(session), read_reference(session)
@@ -69,10 +89,12 @@ class Microscope:
     @property
     def notes(self) -> list[str]:
         """What a user should know before the light goes on. Call `prepare` first."""
-        notes = [self.reconstructor.backend_note]
+        notes = [
+            (self.volumes if self.unpatterned and self.volumes else self.reconstructor).backend_note
+        ]
         if self.rig.shutter.label is None and not self.rig.is_replay:
             notes.append(NO_SHUTTER)
-        if self.calibration is None:
+        if self.calibration is None and not self.unpatterned:
             notes.append(
                 "There is no calibration, so the image is the mean of the frames and the pattern "
                 "order is not checked. Run `deep2live calibrate`."
@@ -103,6 +125,7 @@ class Microscope:
     ) -> None:
         """Do all that needs no light, and raise with every reason why the run cannot work."""
         rig, limit, problems = self.rig, Limit(bursts, duration_s, plan), []
+        self._calibrate_mock()
         with device_errors():
             count = self.pattern_count
             self.size = size = BurstSize(
@@ -111,6 +134,7 @@ class Microscope:
             checks: list[Callable[[], object]] = [
                 self._choose_patterns,
                 self._follow_camera,
+                lambda: self._prepare_stacks(plan),
                 lambda: size.ring_bursts(self.pre_trigger_s),
             ]
             if output is not None:
@@ -126,10 +150,17 @@ class Microscope:
             if problems:
                 listed = "The run cannot start:" + "".join(f"\n- {problem}" for problem in problems)
                 raise RigError(listed if len(problems) > 1 else problems[0])
-            if self._loaded != (self._shown, count):
-                masks = pattern_choice.masks_of(self._shown, rig.profile.patterns, rig.dmd.shape)
-                rig.dmd.load(count, None if masks is None else masks[:count])
-                self._loaded = self._shown, count
+            if self._loaded != (self._shown, count) and not rig.is_replay:
+                self._load_dmd(count)
+
+    def _load_dmd(self, count: int) -> None:
+        dmd = self.rig.dmd
+        if self.unpatterned:
+            dmd.light_evenly()
+        else:
+            masks = pattern_choice.masks_of(self._shown, self.rig.profile.patterns, dmd.shape)
+            dmd.load(count, None if masks is None else masks[:count])
+        self._loaded = self._shown, count
 
     def start(
         self,
@@ -139,6 +170,8 @@ class Microscope:
         plan: Plan | None = None,
     ) -> Run:
         self.prepare(bursts, duration_s, output, plan)
+        if plan and self._geometry and output is None:
+            raise InputError("A z-stack is de-scattered from its session. Name one with -o.")
         ring_bursts = self.size.ring_bursts(self.pre_trigger_s)
         if self.rig.is_replay:  # it waits for its readers, so it needs no room for a stall
             ring_bursts = ring.MIN_BURSTS
@@ -153,14 +186,16 @@ class Microscope:
                 Limit(bursts, duration_s, plan),
                 ring_bursts,
                 math.ceil(self.pre_trigger_s / self.size.seconds),
-                self.sliding,
+                self.sliding and not self.unpatterned,
+                self.volumes if self._geometry else None,
             )
             run = Run(setup)
         return run.start(output)
 
     def _session_info(self, plan: Plan | None) -> SessionInfo:
         rig = self.rig
-        fields = describe(self.reconstructor) | {
+        fields = describe((self._geometry and self.volumes) or self.reconstructor) | {
+            "volume": self._geometry,
             "pattern_count": self.pattern_count,
             "shape": rig.camera.shape,
             "pixel_um": rig.pixel_um,
@@ -192,6 +227,29 @@ class Microscope:
     def pattern_count(self) -> int:
         return self.burst_length or self.available_patterns
 
+    @property
+    def unpatterned(self) -> bool:
+        return self.pattern_count == 1
+
+    def _prepare_stacks(self, plan: Plan | None) -> None:
+        rig, self._geometry, plane_count = self.rig, None, 1
+        if isinstance(rig, ReplayRig):
+            info = rig.playhead.session.info
+            self._geometry, plane_count = info.volume, info.plane_count
+        elif self.unpatterned and plan is not None and plan.plane_count > 1:
+            if plan.step_um is None:
+                raise InputError("An unpatterned z-stack needs even steps. Give a range and step.")
+            plane_count = plan.plane_count
+            self._geometry = StackGeometry.stated(
+                pixel_um=rig.pixel_um,
+                step_um=plan.step_um if rig.profile.stages.deeper == "+z" else -plan.step_um,
+                depth_um=self.depth_um,
+                scattering_length_um=self.scattering_length_um,
+            )
+        if self._geometry is not None:
+            self.volumes = self.volumes or VolumeReconstructor(self._volume_model, self._backend)
+            self.volumes.prepare((plane_count, *rig.camera.shape))
+
     def _choose_patterns(self) -> None:
         wanted, calibration = self.rig.profile.patterns, self.calibration
         known = calibration.provenance if calibration else None
@@ -200,7 +258,7 @@ class Microscope:
             raise CalibrationError(
                 "The calibration is of the mock rig. Run `deep2live calibrate --rig`."
             )
-        if isinstance(self.rig, ReplayRig):
+        if isinstance(self.rig, ReplayRig) or self.unpatterned:
             return
         if known and known.shown:
             self._shown = pattern_choice.from_calibration(known.shown, wanted)
@@ -220,11 +278,13 @@ class Microscope:
             region = Region.model_validate(self.rig.settings().get("region", region))
         if self._prepared == (calibration, region, self.pattern_count):
             return
+        method, backend = self._method or ("deep2live" if calibration else "mean"), self._backend
+        if self.unpatterned:
+            calibration, method, backend = None, "mean", "auto"
         if calibration is not None:
             calibration = calibration.first(self.pattern_count).following(region)
             calibration.require_fit((self.pattern_count, *self.rig.camera.shape))
-        method = self._method or ("deep2live" if calibration else "mean")
-        self.reconstructor = Reconstructor(calibration, method, self._backend)
+        self.reconstructor = Reconstructor(calibration, method, backend)
         self._matcher = (
             PatternMatcher(calibration) if calibration and not self.rig.is_replay else None
         )
@@ -237,7 +297,14 @@ class Microscope:
 
     def _rig_problems(self) -> list[str]:
         rig = self.rig
-        problems = rig.camera.problems() + rig.dmd.problems(self.pattern_count)
+        problems = rig.camera.problems() + ([] if self.unpatterned else self._pattern_problems())
+        if min(rig.camera.shape) < MIN_SIZE_PX:
+            problems.append(f"The camera region is under {MIN_SIZE_PX} pixels a side. Enlarge it.")
+        return problems
+
+    def _pattern_problems(self) -> list[str]:
+        rig = self.rig
+        problems = rig.dmd.problems(self.pattern_count)
         if not MIN_PATTERNS <= self.pattern_count <= self.available_patterns:
             problems.append(
                 f"A burst can have {MIN_PATTERNS} to {self.available_patterns} patterns. "
@@ -245,8 +312,6 @@ class Microscope:
             )
         elif self.pattern_count < self.available_patterns and rig.profile.dmd.mode == "external":
             problems.append("An external DMD always shows its whole set. Use all of its patterns.")
-        if min(rig.camera.shape) < MIN_SIZE_PX:
-            problems.append(f"The camera region is under {MIN_SIZE_PX} pixels a side. Enlarge it.")
         if rig.camera.exposure_ms < rig.profile.dmd.min_period_ms:
             problems.append(
                 f"An exposure of {rig.camera.exposure_ms:g} ms is shorter than the DMD's "
@@ -255,7 +320,7 @@ class Microscope:
         return problems
 
 
-def describe(reconstructor: Reconstructor) -> dict[str, object]:
+def describe(reconstructor: Reconstructor | VolumeReconstructor) -> dict[str, object]:
     """The fields of a session that say how its images were made."""
     return {
         "software": f"deep2live {version('deep2live')}",

@@ -7,7 +7,8 @@ from dataclasses import replace
 from deep2live.acquisition.follower import LiveImage
 from deep2live.acquisition.live_analysis import LiveAnalysis
 from deep2live.acquisition.ring import Hold, Ring
-from deep2live.errors import StorageError
+from deep2live.acquisition.stacks import StackWorker
+from deep2live.errors import Deep2LiveError
 from deep2live.reconstruction.reconstructor import Reconstruction, Reconstructor
 from deep2live.storage import annotations
 from deep2live.storage.annotations import Annotations, Event
@@ -22,7 +23,8 @@ _ANNOTATE_EVERY_S = 0.5
 class Recorder:
     """Records the bursts from `hold` on; or only `chosen` ones, for one position of a plan.
 
-    `analysis` supplies the notes and regions, and `reference` the image for motion correction.
+    `analysis` supplies the notes, the regions and the reference for motion correction. With
+    `stacks`, the session's images come from there.
     """
 
     def __init__(
@@ -35,9 +37,10 @@ class Recorder:
         *,
         chosen: Sequence[int] | None = None,
         replayed_events: Sequence[Event] | None = None,
+        stacks: StackWorker | None = None,
     ) -> None:
         self._ring, self._hold, self.writer = ring, hold, writer
-        self._reconstructor, self._analysis = reconstructor, analysis
+        self._reconstructor, self._analysis, self._stacks = reconstructor, analysis, stacks
         self._first, self._end = hold.burst, float("inf")
         self._chosen = None if chosen is None else {burst: i for i, burst in enumerate(chosen)}
         # The session's start on the monotonic clock. Replayed times count from a start already.
@@ -50,7 +53,7 @@ class Recorder:
         self.active = True  # until the last burst has left the ring
 
     def offer(self, image: LiveImage) -> None:
-        index = self._index_of(image.burst)
+        index = None if self._stacks else self._index_of(image.burst)
         with self._ring.changed:
             if index is not None and len(self._images) < _MAX_WAITING_IMAGES:
                 self._images[index] = image.result
@@ -79,7 +82,7 @@ class Recorder:
         try:
             self._fill_in()
             annotations.store_measurements(open_session(self.writer.path))
-        except StorageError as error:
+        except Deep2LiveError as error:
             fail(error)
         problem = run_error()
         self.writer.close(str(problem) if problem else None)
@@ -110,6 +113,8 @@ class Recorder:
                 self._newest_s = float(records[-1].host_time_s[-1])
             hold.burst += len(batch)
             self._store_offered()
+            if self._stacks:
+                self._stacks.advance()
             self._annotate()
             if ended and not batch:
                 frames, facts = ring.view(hold.burst)
@@ -143,6 +148,8 @@ class Recorder:
 
     def _fill_in(self) -> None:
         """Reconstruct what the live path skipped, from the disk."""
+        if self._stacks:
+            self._stacks.finish()
         self._store_offered()
         session, lacking = open_session(self.writer.path), self.writer.lacking_reconstruction()
         for start in range(0, len(lacking), _MAX_BATCH):

@@ -48,6 +48,8 @@ class Worker:
     def __init__(self, job: Job) -> None:
         self._files = ExitStack()
         self.session = open_session(job.input) if (job.input / "zarr.json").exists() else None
+        if self.session and self.session.info.pattern_count == 1:
+            raise InputError(f"{job.input} holds unpatterned frames. Use `deep2live volume`.")
         calibration = _calibration(job, self.session)
         self.reconstructor = Reconstructor(calibration, job.method, job.backend)
         self._matcher = None

@@ -18,6 +18,7 @@ from deep2live.acquisition.follower import Follower, LiveImage
 from deep2live.acquisition.recorder import Recorder
 from deep2live.acquisition.ring import Ring
 from deep2live.acquisition.run_setup import RunSetup
+from deep2live.acquisition.stacks import StackWorker, Volume
 from deep2live.acquisition.status import Status
 from deep2live.errors import InputError, RigError
 from deep2live.hardware import frames
@@ -59,6 +60,7 @@ class Run:
         self._rate: deque[tuple[float, int]] = deque(maxlen=int(1.5 / _TICK_S))
         self._delay_ms, self._timed_out = 0.0, False
         self.latest: LiveImage | None = None
+        self.volume: Volume | None = None  # the latest unpatterned z-stack
         self.error: Exception | None = None
 
     def start(self, output: Path | None = None) -> Self:
@@ -147,6 +149,9 @@ class Run:
                     self.analysis,
                     chosen=chosen,
                     replayed_events=events,
+                    stacks=StackWorker(setup.volumes, writer, self._keep)
+                    if setup.volumes
+                    else None,
                 )
                 self._recorders.append(recorder)
                 self._recorder_threads.append(
@@ -231,6 +236,9 @@ class Run:
             feed.put(image)
         for recorder in self._recorders if image.whole_burst else ():
             recorder.offer(image)
+
+    def _keep(self, volume: Volume) -> None:
+        self.volume = volume
 
     def _fail(self, error: Exception) -> None:
         self.error = self.error or error

@@ -14,6 +14,7 @@ from deep2live.errors import InputError, StorageError
 from deep2live.files import require_new
 from deep2live.hardware.rig import Rig
 from deep2live.reconstruction.reconstructor import Reconstructor
+from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
 from deep2live.storage.session_format import SessionInfo
 from deep2live.storage.session_writer import RESERVE_BYTES, SessionWriter
 
@@ -84,6 +85,7 @@ class RunSetup:
     ring_bursts: int
     pre_trigger_bursts: int
     sliding: bool
+    volumes: VolumeReconstructor | None  # for unpatterned z-stacks
 
     def new_session(self, path: Path, age_s: float) -> SessionWriter:
         """`age_s` is how long ago its first frame was taken. A margin keeps its time positive."""

@@ -29,6 +29,8 @@ def status_line(status: Status, backend: str, delay_ms: float) -> str:
 
 def burst_line(image: LiveImage) -> str:
     support = image.result.support
+    if len(image.record.order) == 1:
+        return f"frame {image.source_burst + 1}"
     line = f"burst {image.source_burst + 1} · order {image.record.verdict.name.lower()}"
     return line if math.isnan(support) else f"{line} · support {support:.2f}"
 

@@ -23,6 +23,7 @@ for command in (
     setup.calibrate,
     setup.patterns,
     sessions.reconstruct,
+    sessions.volume,
     sessions.inspect,
     sessions.export,
     models.simulate,

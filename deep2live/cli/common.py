@@ -28,6 +28,13 @@ MethodOption = Annotated[
     str | None, Option(help="deep2live (default), mean, deep, deep-wavelet, or a model file.")
 ]
 BackendOption = Annotated[str, Option(help="auto, tensorrt, torch-cuda or onnxruntime.")]
+DepthOption = Annotated[
+    float | None, Option(help="The depth of a z-stack's first plane, if you know it.")
+]
+ScatteringLengthOption = Annotated[
+    float | None, Option(help="Of the tissue, for z-stacks. Default: 64.5, as in mouse cortex.")
+]
+ResultOption = Annotated[Path, Option("--output", "-o", help="A new .tif or .zarr.")]
 JsonOption = Annotated[bool, Option("--json", help="Print the result as JSON on standard output.")]
 
 

@@ -9,9 +9,11 @@ from typer import Argument, Option
 from deep2live.cli.common import (
     BackendOption,
     CalibrationOption,
+    DepthOption,
     JsonOption,
     MethodOption,
     RigOption,
+    ScatteringLengthOption,
     say,
 )
 from deep2live.errors import InputError
@@ -44,6 +46,12 @@ def live(
     pattern_count: Annotated[
         int | None, Option(min=8, help="Use only the first patterns, such as 8 or 16.")
     ] = None,
+    unpatterned: Annotated[
+        bool,
+        Option("--unpatterned", help="Single frames in even light. Z-stacks are de-scattered."),
+    ] = False,
+    depth_um: DepthOption = None,
+    scattering_length_um: ScatteringLengthOption = None,
     every_frame: Annotated[
         bool | None, Option(help="An image for every frame. Default: only in the window.")
     ] = None,
@@ -63,7 +71,7 @@ def live(
     ] = False,
     notes: Annotated[str, Option(help="About the animal and the preparation.")] = "",
     specimen: Annotated[
-        str | None, Option(help="Mock rig: beads, dendrites, vessels, somata or organelles.")
+        str | None, Option(help="Mock rig: beads, dendrites, twigs, vessels, somata or organelles.")
     ] = None,
     depth_sl: Annotated[
         float | None, Option(min=0, max=12, help="Mock rig: depth in scattering lengths.")
@@ -93,8 +101,10 @@ def live(
                 opened.camera.set_exposure_ms(exposure_ms)
             if em_gain is not None:
                 opened.camera.set_em_gain(em_gain)
-        microscope = Microscope(opened, measured, method, backend)
-        microscope.burst_length, microscope.pre_trigger_s = pattern_count, pre_trigger
+        microscope = Microscope(opened, measured, method, backend, unpatterned=unpatterned)
+        microscope.burst_length = microscope.burst_length or pattern_count
+        microscope.depth_um, microscope.scattering_length_um = depth_um, scattering_length_um
+        microscope.pre_trigger_s = pre_trigger
         analysis = microscope.analysis
         analysis.notes, analysis.correct_motion, analysis.average_bursts = (
             notes,
@@ -133,7 +143,7 @@ def replay(
         raise InputError(f"--speed {speed} is not a speed. Give a positive number, or max.")
     recorded = open_session(session)
     info, measured = recorded.info, load_calibration(calibration) if calibration else None
-    if method is None and measured is None and info.method in METHODS:
+    if method is None and measured is None and info.method in METHODS and info.pattern_count > 1:
         method = info.method
     with ReplayRig(recorded, factor) as rig:
         microscope = Microscope(rig, measured, method, backend)

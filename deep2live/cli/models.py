@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from deep2live.physics.specimens import Stack
     from deep2live.simulation.experiment import Experiment
 
-_SPECIMENS = "beads, dendrites, vessels, somata, organelles, or a point-scanned stack's file."
+_SPECIMENS = (
+    "beads, dendrites, twigs, vessels, somata, organelles, or a point-scanned stack's file."
+)
 SpecimensOption = Annotated[
     list[str] | None, Option("--specimen", help=f"{_SPECIMENS} Repeatable.")
 ]
@@ -129,40 +131,50 @@ def train(
     output: ModelOutput,
     minutes: Annotated[float, Option(help="The whole training time, with any resumed part.")] = 30,
     architecture: Annotated[
-        str, Option(help="live, paper (scSE-UNet) or plain (its ablation).")
+        str,
+        Option(
+            help="For bursts: live, paper (scSE-UNet) or plain (its ablation). "
+            "For plain z-stacks: volume or volume-paper."
+        ),
     ] = "live",
     loss: Annotated[
         str | None,
-        Option(help="psnr-ssim (default for live), kl (otherwise), mse, rmsle or smooth-l1."),
+        Option(
+            help="psnr-ssim, faint-and-bright, kl, mse, rmsle or smooth-l1. "
+            "Default: the architecture's own."
+        ),
     ] = None,
     fine_tune: Annotated[
         str | None, Option(help="Start from a model file, or from deep2live.")
     ] = None,
     specimen: SpecimensOption = None,
-    depth_sl: Annotated[tuple[float, float], Option(min=0, max=11, help="The range of depths.")] = (
-        0,
-        7,
-    ),
+    depth_sl: Annotated[
+        tuple[float, float] | None,
+        Option(min=0, max=11, help="The range of depths. Default: 0 7, or 0 2.5 for z-stacks."),
+    ] = None,
     peak_photons: Annotated[
-        tuple[float, float], Option(min=0.01, help="The range of brightness.")
-    ] = (2, 500),
+        tuple[float, float] | None,
+        Option(min=0.01, help="The range of brightness. Default: 2 500, or 3 3000 for z-stacks."),
+    ] = None,
     calibration: CalibrationOption = None,
     physics: PhysicsOption = None,
     stack_voxel_um: StackVoxelOption = None,
     learning_rate: Annotated[
-        float | None, Option(help="Default: 0.001, or 0.0002 to fine-tune.")
+        float | None, Option(help="Default: the architecture's own, or a fifth of it to fine-tune.")
     ] = None,
-    batch_px: Annotated[int, Option(help="Pixels in a batch.")] = 8 * 128 * 128,
+    batch_px: Annotated[int | None, Option(help="Pixels or voxels in a batch.")] = None,
+    cube: Annotated[
+        tuple[int, int, int] | None,
+        Option(help="Planes, height and width of volume-paper's cubes. Default: 64 128 128."),
+    ] = None,
     workers: Annotated[
         int, Option(min=0, help="Processes that simulate data; a GPU needs many.")
     ] = 0,
     seed: SeedOption = 0,
 ) -> None:
     """Train a model on freshly simulated data. Run it again to resume."""
-    from pydantic import ValidationError
-
     from deep2live.files import require_new
-    from deep2live.reconstruction.model_file import SHIPPED_MODEL, Model
+    from deep2live.reconstruction.model_file import SHIPPED_MODEL, SHIPPED_VOLUME_MODEL, Model
     from deep2live.simulation.experiment import Physics
     from deep2live.simulation.variety import Conditions
     from deep2live.toml_file import read_toml
@@ -170,17 +182,13 @@ def train(
     require_new(output)
     with _needs_torch():
         from deep2live.training.job import train_model
-        from deep2live.training.trainer import Progress, Recipe, is_main_process
-    is_live = architecture == "live"
-    fields: dict[str, Any] = {
-        "architecture": architecture,
-        "loss": loss or ("psnr-ssim" if is_live else "kl"),
-        "learning_rate": learning_rate or (2e-4 if fine_tune else 1e-3),
-    }
-    try:
-        recipe = Recipe(**fields, minutes=minutes, batch_px=batch_px, seed=seed)
-    except ValidationError as error:
-        raise InputError.from_validation("An option needs correcting", error) from error
+        from deep2live.training.recipe import Recipe
+        from deep2live.training.trainer import Progress, is_main_process
+    options = {"loss": loss, "learning_rate": learning_rate, "batch_px": batch_px, "cube": cube}
+    recipe = Recipe.usual(architecture, bool(fine_tune), minutes=minutes, seed=seed, **options)
+    on_stacks = architecture.startswith("volume")
+    depth_sl = depth_sl or ((0, 2.5) if on_stacks else (0, 7))
+    peak_photons = peak_photons or ((3, 3000) if on_stacks else (2, 500))
     stated = read_toml(physics, Physics) if physics else None
     conditions = Conditions(
         list(_specimens(specimen or [], stack_voxel_um).values()),
@@ -190,10 +198,9 @@ def train(
         stated.optics if stated else None,
         stated.tissue if stated else None,
     )
+    shipped = SHIPPED_VOLUME_MODEL if on_stacks else SHIPPED_MODEL
     start = (
-        Model.load(SHIPPED_MODEL if fine_tune == "deep2live" else Path(fine_tune))
-        if fine_tune
-        else None
+        Model.load(shipped if fine_tune == "deep2live" else Path(fine_tune)) if fine_tune else None
     )
     with progress_bar("Training") as update:
 

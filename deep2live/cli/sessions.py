@@ -1,4 +1,4 @@
-"""`reconstruct`, `inspect` and `export`: working with saved data."""
+"""`reconstruct`, `volume`, `inspect` and `export`: working with saved data."""
 
 import json
 from pathlib import Path
@@ -10,9 +10,12 @@ from deep2live.cli.common import (
     BackendOption,
     CalibrationOption,
     DarkOption,
+    DepthOption,
     JsonOption,
     MethodOption,
     PatternsOption,
+    ResultOption,
+    ScatteringLengthOption,
     VariableOption,
     progress_bar,
     say,
@@ -25,7 +28,7 @@ def reconstruct(
     source: Annotated[
         Path, Argument(metavar="INPUT", help="A session, TIFF, folder, .npy, HDF5 or .mat.")
     ],
-    output: Annotated[Path, Option("--output", "-o", help="A new .tif or .zarr.")],
+    output: ResultOption,
     calibration: CalibrationOption = None,
     patterns: PatternsOption = None,
     dark: DarkOption = None,
@@ -85,6 +88,47 @@ def reconstruct(
         say(
             f"Bursts {_ranges(weak)} hold too little signal to support an image. Do not trust them."
         )
+
+
+def volume(
+    source: Annotated[
+        Path, Argument(metavar="INPUT", help="A TIFF, folder, .npy, HDF5, .mat or session.")
+    ],
+    output: ResultOption,
+    pixel_um: Annotated[float | None, Option(help="Default: the file's, or else 0.17.")] = None,
+    step_um: Annotated[
+        float | None,
+        Option(help="Negative if later planes are shallower. Default: the file's, or else 1."),
+    ] = None,
+    depth_um: DepthOption = None,
+    scattering_length_um: ScatteringLengthOption = None,
+    model: Annotated[Path | None, Option(help="Your own model file for z-stacks.")] = None,
+    backend: BackendOption = "auto",
+    variable: VariableOption = None,
+    plane_axis: Annotated[
+        int | None, Option(help="Which frame axis is z, from 0, if the file does not say.")
+    ] = None,
+) -> None:
+    """De-scatter a plain z-stack, taken without patterns."""
+    from deep2live.acquisition.volume_job import descatter, open_stacks
+    from deep2live.reconstruction.volume.geometry import StackGeometry
+    from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
+
+    options = {
+        "pixel_um": pixel_um,
+        "step_um": step_um,
+        "depth_um": depth_um,
+        "scattering_length_um": scattering_length_um,
+    }
+    reconstructor = VolumeReconstructor(model, backend)
+    with open_stacks(source, variable, plane_axis) as stacks:
+        stated = stacks.stated | {name: v for name, v in options.items() if v is not None}
+        for note in StackGeometry.stated(**stated).cautions(stacks.shape[1]):
+            say(note)
+        with progress_bar("De-scattering") as update:
+            descatter(stacks, stated, output, reconstructor, update)
+    size = " x ".join(map(str, stacks.shape[stacks.shape[0] == 1 :]))
+    say(f"Wrote {output}: {size} on {reconstructor.backend}. {reconstructor.backend_note}")
 
 
 def inspect(session: SessionArgument, as_json: JsonOption = False) -> None:

@@ -10,12 +10,14 @@ import numpy as np
 import tifffile
 
 from deep2live.acquisition import calibrate
-from deep2live.acquisition.follower import LiveImage
 from deep2live.acquisition.microscope import Microscope
 from deep2live.acquisition.run import Run
 from deep2live.acquisition.run_setup import Limit
+from deep2live.acquisition.stacks import Volume
+from deep2live.arrays import Array
 from deep2live.calibration.calibration import Region
 from deep2live.errors import Deep2LiveError, InputError
+from deep2live.hardware.replay import ReplayRig
 from deep2live.hardware.rig import device_errors
 from deep2live.storage.export import export
 from deep2live.storage.session import open_session
@@ -39,7 +41,15 @@ class Controller:
         self._last: Future[None] | None = None
         self._halts = 0
         self._stop_calibrating: threading.Event | None = None
+        rig = microscope.rig
+        self._replayed = rig.playhead.session if isinstance(rig, ReplayRig) else None
+        self._stored_volume = Volume.last_of(self._replayed) if self._replayed else None
         self._read_settings()
+
+    @property
+    def volume(self) -> Volume | None:
+        """The latest unpatterned z-stack; or a replayed session's, once it has played."""
+        return (self.run and self.run.volume) or (None if self.live else self._stored_volume)
 
     @property
     def busy(self) -> bool:
@@ -156,7 +166,7 @@ class Controller:
 
         self._submit(work)
 
-    def snapshot(self, image: LiveImage) -> None:
+    def snapshot(self, widefield: Array, descattered: Array) -> None:
         def work() -> None:
             path = self._new_path("snapshot", ".tif")
             per_um = 1 / (self.pixel_um or 1)
@@ -165,7 +175,7 @@ class Controller:
                 "unit": "um" if self.pixel_um else "pixel",
             }
             metadata["Info"] = "simulated" if self.microscope.rig.simulated else ""
-            pair = np.array([image.displayed, image.result.widefield])
+            pair = np.array([descattered, widefield], np.float32)
             tifffile.imwrite(
                 path, pair, imagej=True, resolution=(per_um, per_um), metadata=metadata
             )
@@ -177,8 +187,7 @@ class Controller:
         """Export the latest recording, or else the session that is being replayed."""
 
         def work() -> None:
-            playhead = getattr(self.microscope.rig, "playhead", None)
-            paths = self.last_sessions or ([playhead.session.path] if playhead else [])
+            paths = self.last_sessions or ([self._replayed.path] if self._replayed else [])
             if not paths or (self.last_sessions and not open_session(paths[0]).info.ended):
                 raise InputError("There is no finished recording to export. Record one first.")
             self.message = "Exporting…"

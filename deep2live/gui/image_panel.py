@@ -75,6 +75,9 @@ class ImagePanel(QWidget):
             self._fit_scale_bar()
             self.scale_bar.show()
 
+    def refresh_histogram_next(self) -> None:
+        self._histogram_due_s = 0.0
+
     def show_saturation(self, mask: Array | None) -> None:
         self.saturation.setVisible(mask is not None)
         if mask is not None:

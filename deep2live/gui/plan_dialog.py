@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QDialog, QFileDialog, QPlainTextEdit, QVBoxLayout, QW
 from deep2live.acquisition.plan import read_plan_text
 from deep2live.errors import InputError
 from deep2live.gui.controller import Controller
-from deep2live.gui.widgets import button, label, row
+from deep2live.gui.widgets import button, label, number, row
 
 EXAMPLE = """# Micrometres and seconds. Remove the # from the lines that you want.
 z_plan: {range: 10, step: 2}  # around the present focus
@@ -27,6 +27,14 @@ class PlanDialog(QDialog):
         self.resize(600, 320)
         self.editor = QPlainTextEdit(EXAMPLE)
         self.editor.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+        microscope = controller.microscope
+        known_um = microscope.depth_um
+        self.first_depth = number(-1, 2000, 0, " µm", -1 if known_um is None else known_um)
+        self.first_depth.setSpecialValueText("not known")
+        self.first_depth.valueChanged.connect(
+            lambda um: setattr(microscope, "depth_um", um if um >= 0 else None)
+        )
+        self._depth_row = row(label("Depth of the first plane"), self.first_depth)
         self.verdict = label()
         self.verdict.setWordWrap(True)
         self.check = button("Check", "Work out the duration and the disk use", self._check)
@@ -34,6 +42,7 @@ class PlanDialog(QDialog):
         layout = QVBoxLayout(self)
         for widget in (
             self.editor,
+            self._depth_row,
             self.verdict,
             row(button("Open…", "Load a file", self._open), self.check, self.run),
         ):
@@ -58,6 +67,7 @@ class PlanDialog(QDialog):
 
     def refresh(self) -> None:
         controller = self._controller
+        self._depth_row.setVisible(controller.microscope.unpatterned)
         current = self._checked == self.editor.toPlainText() and not controller.busy
         self.verdict.setText(controller.forecast or controller.error if current else "Press Check.")
         self.run.setEnabled(current and bool(controller.forecast))

@@ -44,12 +44,19 @@ class SidePanel(QWidget):
             lambda gain: change(lambda: camera.set_em_gain(int(gain)))
         )
         most = microscope.available_patterns
-        self.patterns = choice(
-            sorted({most, microscope.pattern_count, *(n for n in (8, 16, 32) if n < most)})
+        self.patterns = choice(())
+        for count in sorted(
+            {most, microscope.pattern_count, 1, *(n for n in (8, 16, 32) if n < most)}
+        ):
+            self.patterns.addItem(str(count) if count > 1 else "none", count)
+        self.patterns.setToolTip(
+            "Patterns per burst. Fewer are quicker, and noisier. With none, only z-stacks are "
+            "de-scattered."
         )
-        self.patterns.setToolTip("Patterns per burst. Fewer are quicker, and noisier.")
-        self.patterns.currentTextChanged.connect(
-            lambda n: change(lambda: setattr(microscope, "burst_length", int(n)))
+        self.patterns.currentIndexChanged.connect(
+            lambda: change(
+                partial(setattr, microscope, "burst_length", self.patterns.currentData())
+            )
         )
         self.binning = choice(sorted({1, 2, 4, controller.region.binning}))
         self.binning.currentTextChanged.connect(

@@ -34,6 +34,7 @@ def button(
     text: str, tip: str, action: Callable[[], object], key: str | None = None
 ) -> QPushButton:
     made = QPushButton(text)
+    made.setAutoDefault(False)  # or Enter in a dialog's field would press it
     made.setToolTip(f"{tip} ({key})" if key else tip)
     made.clicked.connect(lambda: action())
     if key:
@@ -55,7 +56,8 @@ def number(
 
 def choice(options: Iterable[object]) -> QComboBox:
     made = QComboBox()
-    made.addItems([str(option) for option in options])
+    for option in options:
+        made.addItem(str(option), option)
     return made
 
 
@@ -74,6 +76,6 @@ def show_value(widget: QDoubleSpinBox | QComboBox, value: float) -> None:
     with QSignalBlocker(widget):
         if isinstance(widget, QComboBox):
             if not widget.view().isVisible():
-                widget.setCurrentText(f"{value:g}")
+                widget.setCurrentIndex(widget.findData(value))
         elif abs(widget.value() - value) > 0.51 * 10 ** -widget.decimals():
             widget.setValue(value)

@@ -30,6 +30,7 @@ from deep2live.gui.plan_dialog import PlanDialog
 from deep2live.gui.plots import Plots
 from deep2live.gui.side_panel import SidePanel
 from deep2live.gui.transport import Transport
+from deep2live.gui.volume_bar import VolumeBar
 from deep2live.gui.widgets import STYLE, button, label, row
 from deep2live.hardware.replay import ReplayRig
 
@@ -42,7 +43,7 @@ class MainWindow(QMainWindow):
         super().__init__()
         self.controller, self._settings = controller, settings
         self.shown: LiveImage | None = None
-        self._delay_ms = 0.0
+        self._delay_ms, self._volume_due = 0.0, False
         rig = controller.microscope.rig
         self._playhead = rig.playhead if isinstance(rig, ReplayRig) else None
         self.setWindowTitle(
@@ -61,6 +62,7 @@ class MainWindow(QMainWindow):
         self.plots = Plots(self.descattered, controller.microscope.analysis)
         self.plan = PlanDialog(controller, self)
         self.transport = Transport(self._playhead, controller.start) if self._playhead else None
+        self.volume_bar, self._showing_volume = VolumeBar(self._show_volume), False
         self.notice, self.status, self.destination = label(), label(), label()
         self.notice.setWordWrap(True)
         self._lay_out()
@@ -112,7 +114,7 @@ class MainWindow(QMainWindow):
         layout.setContentsMargins(6, 6, 6, 0)
         layout.addLayout(self._build_buttons())
         layout.addWidget(row(scroller, self._splitter), 1)
-        for widget in filter(None, (self.transport, self.notice)):
+        for widget in filter(None, (self.volume_bar, self.transport, self.notice)):
             layout.addWidget(widget)
         self.statusBar().addWidget(self.status, 1)
         self.statusBar().addPermanentWidget(self.destination)
@@ -133,7 +135,7 @@ class MainWindow(QMainWindow):
         self.snapshot = button(
             "Snapshot",
             "Save both views as a TIFF",
-            lambda: controller.snapshot(self.shown) if self.shown else None,
+            self._snapshot,
             "Ctrl+S",
         )
         self.open_plan = button("Plan…", "Time-lapse, z-stack and positions", self.plan.show)
@@ -173,9 +175,32 @@ class MainWindow(QMainWindow):
         if run is not None and (image := run.latest) is not None and image is not self.shown:
             self._show(image)
             self._delay_ms = 1000 * (time.monotonic() - image.captured_s)
+            self._volume_due = self._playhead is not None
+        volume = self.controller.volume
+        if volume is not None and (volume is not self.volume_bar.volume or self._volume_due):
+            self._volume_due = False
+            self.volume_bar.take(volume)
+        self.volume_bar.setVisible(volume is not None)
+
+    def _show_volume(self, rescale: bool) -> None:
+        self._showing_volume, automatic = True, rescale and self.side.auto_contrast.isChecked()
+        panels = self.widefield, self.descattered
+        for panel, pixels in zip(panels, self.volume_bar.view, strict=True):
+            panel.refresh_histogram_next()
+            panel.show_image(
+                pixels.astype("float32"), self.controller.pixel_um, auto_contrast=automatic
+            )
+        self.widefield.show_saturation(None)
+
+    def _snapshot(self) -> None:
+        if self._showing_volume:
+            self.controller.snapshot(*self.volume_bar.view)
+        elif self.shown is not None:
+            self.controller.snapshot(self.shown.result.widefield, self.shown.displayed)
 
     def _show(self, image: LiveImage) -> None:
         self.shown, automatic = image, self.side.auto_contrast.isChecked()
+        self._showing_volume = False
         name, left = self.side.left_view.currentText(), image.result.widefield
         calibration = self.controller.microscope.reconstructor.calibration
         if name == "Raw frame":
@@ -208,13 +233,7 @@ class MainWindow(QMainWindow):
                 self.shown.source_burst if self.shown else None, locked=controller.recording
             )
 
-        method = Path(microscope.reconstructor.method).name
-        titles = {"mean": "Mean, not de-scattered", "deep2live": "De-scattered"}
-        title = titles.get(method, f"De-scattered ({method})")
-        self.widefield.title.setText(self.side.left_view.currentText())
-        self.descattered.title.setText(
-            f"{title} · {burst_line(self.shown)}" if self.shown else title
-        )
+        self._set_titles()
         cautions, saved = microscope.notes, f"Recordings go to {controller.folder.resolve().name}"
         self.status.setText(microscope.reconstructor.backend)
         if run is not None:
@@ -240,6 +259,18 @@ class MainWindow(QMainWindow):
             self.dialog.setWindowTitle(report.name)
             self.dialog.setIconPixmap(QPixmap(str(report)))
             self.dialog.open()
+
+    def _set_titles(self) -> None:
+        microscope, left = self.controller.microscope, self.side.left_view.currentText()
+        method = Path(microscope.reconstructor.method).name
+        plain = "Not de-scattered" if microscope.unpatterned else "Mean, not de-scattered"
+        title = {"mean": plain, "deep2live": "De-scattered"}.get(method, f"De-scattered ({method})")
+        if self._showing_volume:
+            left, title = "Raw", f"De-scattered · {self.volume_bar.title}"
+        elif self.shown:
+            title += f" · {burst_line(self.shown)}"
+        self.widefield.title.setText(left)
+        self.descattered.title.setText(title)
 
     def _go_live(self) -> None:
         playhead = self._playhead

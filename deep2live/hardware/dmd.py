@@ -1,4 +1,4 @@
-"""The four ways to make a DMD show one pattern per frame."""
+"""The four ways to make a DMD show one pattern per frame, and a rig without one."""
 
 import time
 
@@ -8,7 +8,7 @@ from pymmcore_plus import CMMCorePlus, DeviceType
 from deep2live.arrays import Array, Shape
 from deep2live.calibration.patterns import Masks
 from deep2live.errors import RigError
-from deep2live.hardware.devices import facts_about, find_device, set_properties
+from deep2live.hardware.devices import facts_about, find_device, of_type, set_properties
 from deep2live.hardware.profile import DmdProfile
 
 _BUSY_TIMEOUT_S = 30
@@ -29,6 +29,12 @@ class Dmd:
     def load(self, count: int, masks: Masks | None) -> None:
         """Upload the set. Modes that cannot take images ignore `masks`."""
 
+    def light_evenly(self) -> None:
+        raise RigError(
+            "deep2live cannot turn on every mirror of an external DMD. Do that in its own "
+            'software, and set dmd.mode = "none".'
+        )
+
     def arm(self) -> None:
         """Start again from the first pattern."""
 
@@ -37,6 +43,17 @@ class Dmd:
 
     def step_to(self, pattern: int) -> None:
         """Only called when the DMD does not follow the trigger."""
+
+
+class NoDmd(Dmd):
+    def problems(self, count: int) -> list[str]:
+        return [
+            "The rig has no SLM device. Add the DMD to the configuration, or set dmd.mode to "
+            '"external" or "property-sequence" in a rig profile. Without a DMD, use --unpatterned.'
+        ]
+
+    def light_evenly(self) -> None:
+        pass
 
 
 class PropertySequenceDmd(Dmd):
@@ -66,6 +83,14 @@ class PropertySequenceDmd(Dmd):
     def load(self, count: int, masks: Masks | None) -> None:
         self._states = [str(state) for state in self._profile.states or range(count)][:count]
 
+    def light_evenly(self) -> None:
+        if (state := self._profile.all_on_state) is None:
+            raise RigError(
+                "It is not known which of the DMD's patterns has every mirror on. Store one, and "
+                "name it in dmd.all_on_state."
+            )
+        set_properties(self._core, self._property[0], {self._property[1]: state})
+
     def arm(self) -> None:
         self._core.loadPropertySequence(*self._property, self._states)
         self._core.startPropertySequence(*self._property)
@@ -82,11 +107,7 @@ class SoftwareDmd(Dmd):
     def __init__(self, core: CMMCorePlus, profile: DmdProfile) -> None:
         super().__init__(core, profile)
         label = find_device(core, DeviceType.SLM, "dmd.device", profile.device, core.getSLMDevice())
-        if label is None:
-            raise RigError(
-                "The rig has no SLM device. Add the DMD to the configuration, or set dmd.mode to "
-                '"external" or "property-sequence" in a rig profile.'
-            )
+        assert label is not None
         self.label = label
         self.shape = core.getSLMHeight(label), core.getSLMWidth(label)
         self._on_value = np.uint8(profile.on_value or facts_about(core, label).on_value)
@@ -99,6 +120,10 @@ class SoftwareDmd(Dmd):
     def step_to(self, pattern: int) -> None:
         assert self._masks is not None
         self.show(self._masks[pattern])
+
+    def light_evenly(self) -> None:
+        assert self.shape is not None
+        self.show(np.ones(self.shape, bool))
 
     def show(self, mask: Masks) -> None:
         self._core.setSLMImage(self.label, self._image(mask))
@@ -154,9 +179,16 @@ def _length_problems(limit: int, count: int) -> list[str]:
     return []
 
 
-MODES: dict[str, type[Dmd]] = {
+_MODES: dict[str, type[Dmd]] = {
     "slm-sequence": SlmSequenceDmd,
     "property-sequence": PropertySequenceDmd,
     "external": Dmd,
     "software": SoftwareDmd,
+    "none": NoDmd,
 }
+
+
+def open_dmd(core: CMMCorePlus, profile: DmdProfile) -> Dmd:
+    kind = _MODES[profile.mode]
+    missing = not (profile.device or of_type(core, DeviceType.SLM))
+    return (NoDmd if issubclass(kind, SoftwareDmd) and missing else kind)(core, profile)

@@ -42,19 +42,24 @@ def no_frame_error(timeout_s: float) -> RigError:
 def stream(
     rig: Rig, pattern_count: int, frame_count: int, stop: threading.Event, *, lit: bool = True
 ) -> Generator[Frame, None, None]:
-    """Frames under the loaded patterns. Close the generator: that closes the shutter first."""
+    """Frames under the loaded patterns. Close the generator: that closes the shutter first.
+
+    With a `pattern_count` of 1 the DMD is left as it is.
+    """
     core, lead = rig.core, rig.profile.camera.lead_frames
     rig.camera.wait_until_settled(stop)
+    in_one_sequence = rig.dmd.follows_trigger or pattern_count == 1
     with device_errors(), ExitStack() as cleanup:
-        if rig.dmd.follows_trigger:
+        if in_one_sequence:
             _size_buffer(rig)
-            cleanup.callback(rig.dmd.disarm)
-            rig.dmd.arm()
+            if pattern_count > 1:
+                cleanup.callback(rig.dmd.disarm)
+                rig.dmd.arm()
             cleanup.callback(core.stopSequenceAcquisition)
         cleanup.callback(rig.shutter.close)
         if lit:
             rig.shutter.open(unless=stop)
-        if rig.dmd.follows_trigger:
+        if in_one_sequence:
             # A new sequence empties the core's buffer, so start once and cut bursts later.
             core.startSequenceAcquisition(frame_count + lead, 0, True)
             yield from _drain(rig, pattern_count, frame_count, stop)

@@ -33,8 +33,8 @@ def probe(path: Path | None) -> dict[str, Any]:
             if label != "Core"
         ]
         with Rig(core, profile) as rig, device_errors():
-            count = (profile.patterns or PatternDesign()).count
-            found["problems"] += rig.camera.problems() + rig.dmd.problems(count)
+            dmd_problems = rig.dmd.problems((profile.patterns or PatternDesign()).count)
+            found["problems"] += rig.camera.problems() + dmd_problems * (profile.dmd.mode != "none")
             found["problems"] += [NO_SHUTTER] * (rig.shutter.label is None)
             found["rig"] = {
                 "interface": core.getAPIVersionInfo(),
@@ -44,7 +44,7 @@ def probe(path: Path | None) -> dict[str, Any]:
                 "em_gain_property": rig.camera.em_gain
                 and facts_about(core, rig.camera.label).em_gain_property,
                 "dmd": getattr(rig.dmd, "label", None),
-                "dmd_sequences": rig.dmd.follows_trigger and not rig.dmd.problems(count),
+                "dmd_sequences": rig.dmd.follows_trigger and not dmd_problems,
                 "shutter": rig.shutter.label,
                 "pixel_um": rig.pixel_um and rig.pixel_um / rig.camera.binning,
             }

@@ -63,12 +63,15 @@ class CameraProfile(_Section):
 
 
 class DmdProfile(_Section):
-    mode: Literal["slm-sequence", "property-sequence", "external", "software"] = "slm-sequence"
+    mode: Literal["slm-sequence", "property-sequence", "external", "software", "none"] = (
+        "slm-sequence"
+    )
     device: str | None = None
     properties: Properties = {}
     on_value: int | None = Field(None, ge=1, le=255)
     sequence_property: str | None = None
     states: list[str | int] | None = None
+    all_on_state: str | int | None = None
     mirrors: tuple[PositiveInt, PositiveInt] | None = None  # width, height
     min_period_ms: float = Field(0, ge=0)
 
@@ -90,6 +93,7 @@ class StageProfile(_Section):
     x_um: tuple[float, float] | None = None
     y_um: tuple[float, float] | None = None
     z_um: tuple[float, float] | None = None
+    deeper: Literal["+z", "-z"] = "+z"
     settle_ms: float = Field(100, ge=0)
 
 

@@ -87,7 +87,7 @@ class Rig:
                 self.shutter = Shutter(core, profile)
                 self.camera = Camera(core, profile.camera)
                 self.stages = Stages(core, profile.stages)
-                self.dmd = dmd.MODES[profile.dmd.mode](core, profile.dmd)
+                self.dmd = dmd.open_dmd(core, profile.dmd)
         except BaseException:
             core.unloadAllDevices()
             raise

@@ -7,22 +7,36 @@ from deep2live.arrays import Array
 from deep2live.errors import InputError
 from deep2live.networks.live import LiveNet
 from deep2live.networks.paper import PaperNet
+from deep2live.networks.volume import VolumeNet
+from deep2live.networks.volume_paper import VolumePaperNet
 
 
 def build(
     architecture: str, input_channels: int, weights: dict[str, Array] | None = None
 ) -> nn.Module:
     network: nn.Module
-    if architecture == "live":
-        network = LiveNet(input_channels)
-    else:
-        network = PaperNet(input_channels, with_scse=architecture == "paper")
+    match architecture:
+        case "live":
+            network = LiveNet(input_channels)
+        case "volume":
+            network = VolumeNet(input_channels)
+        case "volume-paper":
+            network = VolumePaperNet()
+        case _:
+            network = PaperNet(input_channels, with_scse=architecture == "paper")
     if weights is not None:
         for name, tensor in learnt_tensors(network).items():
             if name not in weights or weights[name].shape != tensor.shape:
                 raise InputError(f"The model lacks a fitting {name}. Train or import it again.")
             tensor.copy_(torch.tensor(weights[name]))
     return network
+
+
+def channels_last(network: nn.Module) -> nn.Module:
+    """The layout in which convolutions are quickest. Their inputs follow it by themselves."""
+    is_3d = isinstance(network, VolumePaperNet)
+    layout = torch.channels_last_3d if is_3d else torch.channels_last
+    return network.to(memory_format=layout)  # type: ignore[call-overload,no-any-return]
 
 
 def learnt_tensors(network: nn.Module) -> dict[str, torch.Tensor]:

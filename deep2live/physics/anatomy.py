@@ -101,7 +101,7 @@ def _beads(box: Array, amount: float, rng: Generator) -> list[Array]:
     return [_spheres(_scatter(rng, box, count), radius_um, density)]
 
 
-def _spines(rng: Generator, shaft: Array, per_um: float) -> Array:
+def _spines(rng: Generator, shaft: Array, per_um: float, brightest: float = 1) -> Array:
     length_um = np.linalg.norm(np.diff(shaft[:, :3], axis=0), axis=1).sum()
     at = rng.integers(len(shaft) - 1, size=rng.poisson(per_um * length_um))
     roots, along = shaft[at], shaft[at + 1, :3] - shaft[at, :3]
@@ -109,7 +109,7 @@ def _spines(rng: Generator, shaft: Array, per_um: float) -> Array:
     outward = np.cross(along, rng.standard_normal((len(at), 3)) * (1, 0.5, 0.5)) + 0.3 * along
     outward /= np.linalg.norm(outward, axis=1, keepdims=True)
     reach = outward * (roots[:, 3] + rng.uniform(0.3, 1.8, len(at)))[:, None]
-    head_density = roots[:, 4] * rng.uniform(0.2, 1, len(at))
+    head_density = roots[:, 4] * rng.uniform(0.2, brightest, len(at))
     heads = _spheres(roots[:, :3] + reach, rng.uniform(0.2, 0.6, len(at)), head_density)
     necks = [
         _spheres(roots[:, :3] + part * reach, 0.14, 0.4 * head_density)
@@ -136,6 +136,26 @@ def _dendrites(box: Array, amount: float, rng: Generator) -> list[Array]:
         )
     spines_per_um = rng.uniform(0.1, 0.9)
     return shafts + axons + [_spines(rng, shaft, spines_per_um) for shaft in shafts]
+
+
+def _twigs(box: Array, amount: float, rng: Generator) -> list[Array]:
+    """Thin, lumpy, crooked branches, whose spines can outshine them."""
+    shafts = []
+    roughness, bend_um, spines_per_um, brightest = rng.uniform((0.15, 8, 0.3, 1), (0.4, 40, 1.3, 2))
+    for start in _scatter(rng, box, _count(rng, 6, amount, box, _SECTION_UM)):
+        length_um, radius_um, density = rng.uniform((40, 0.25, 0.5), (100, 0.75, 1))
+        trunk = _tube(
+            rng,
+            start,
+            length_um,
+            radius_um,
+            density,
+            bend_um=bend_um,
+            roughness=roughness,
+            centred=True,
+        )
+        shafts += [trunk, *_branches(rng, trunk, rng.poisson(1.5), 40, bend_um, roughness)]
+    return shafts + [_spines(rng, shaft, spines_per_um, brightest) for shaft in shafts]
 
 
 def _vessels(box: Array, amount: float, rng: Generator) -> list[Array]:
@@ -208,6 +228,7 @@ def _organelles(box: Array, amount: float, rng: Generator) -> list[Array]:
 KINDS: dict[str, Callable[[Array, float, Generator], list[Array]]] = {
     "beads": _beads,
     "dendrites": _dendrites,
+    "twigs": _twigs,
     "vessels": _vessels,
     "somata": _somata,
     "organelles": _organelles,

@@ -8,22 +8,14 @@ from scipy import special
 
 from deep2live.arrays import Array, Floats
 from deep2live.errors import InputError
-from deep2live.physics import monte_carlo
+from deep2live.physics import monte_carlo, two_gaussian
 from deep2live.physics.optics import Optics, emission_psf
-
-_FWHM_PER_SIGMA = 2.3548
-_HALO_FWHM_UM_PER_SL = 12.5
 
 
 class Tissue(BaseModel, frozen=True, extra="forbid"):
     scattering_length_um: PositiveFloat = 50
     anisotropy: float = Field(0.9, ge=0, lt=1)
     law: Literal["monte-carlo", "two-gaussian"] = "monte-carlo"
-
-
-def ballistic_sigma_um(optics: Optics) -> float:
-    """The width of the two-Gaussian law's sharp part."""
-    return 1.22e-3 * optics.emission_nm / optics.numerical_aperture / _FWHM_PER_SIGMA
 
 
 class Scattering:
@@ -36,13 +28,12 @@ class Scattering:
                 f"{monte_carlo.MAX_DEPTH_SL:g}. Choose a shallower plane."
             )
         self._optics, self._tissue, self._depth_sl = optics, tissue, max(depth_sl, 0)
-        self._airy_sigma_um = ballistic_sigma_um(optics)
 
     @property
     def ballistic_share(self) -> float:
         depth = self._depth_sl
         if self._tissue.law == "two-gaussian":
-            return float(0.92 * np.exp(-0.94 * depth))
+            return two_gaussian.ballistic_share(depth)
         # Half the integral of exp(-depth / mu) over the accepted direction cosines mu.
         cosine = np.sqrt(1 - self._optics.aperture_sine**2)
         return float(special.expn(2, depth) - cosine * special.expn(2, depth / cosine)) / 2
@@ -50,7 +41,7 @@ class Scattering:
     def encircled_share(self, radius_um: Array) -> Array:
         """Share of the emitted light that is scattered and lands within each radius."""
         if self._tissue.law == "two-gaussian":
-            sigma_um = self._airy_sigma_um + _HALO_FWHM_UM_PER_SL * self._depth_sl / _FWHM_PER_SIGMA
+            sigma_um = two_gaussian.halo_sigma_um(self._optics, self._depth_sl)
             return np.asarray(
                 (self.ballistic_share - 1) * np.expm1(-((radius_um / sigma_um) ** 2) / 2)
             )
@@ -77,6 +68,6 @@ class Scattering:
         if self._tissue.law == "two-gaussian":
             # This law's ballistic Gaussian stands in for diffraction, which a short
             # wavelength therefore removes from the emission PSF.
-            sigma_um = float(np.hypot(self._airy_sigma_um, optics.emission_blur_um))
+            sigma_um = two_gaussian.sharp_sigma_um(optics)
             optics = optics.model_copy(update={"emission_blur_um": sigma_um, "emission_nm": 100})
         return emission_psf(optics, defocus_um)

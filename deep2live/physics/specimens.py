@@ -87,6 +87,10 @@ class Stack:
     pixel_um: float
     step_um: float = 1.0
 
+    @property
+    def extent_um(self) -> Array:
+        return np.multiply(np.subtract(self.voxels.shape, 1), (self.step_um, *[self.pixel_um] * 2))
+
     def render(self, view: View) -> Floats:
         depth, height, width = self.voxels.shape
         zoom = view.pixel_um / self.pixel_um

@@ -13,14 +13,26 @@ from deep2live.arrays import Array
 from deep2live.errors import InputError
 
 SHIPPED_MODEL = Path(__file__).parent / "models" / "deep2live.onnx"
+SHIPPED_VOLUME_MODEL = SHIPPED_MODEL.with_name("volume.onnx")
 METADATA_KEY = "deep2live"
+Architecture = Literal["live", "paper", "plain", "volume", "volume-paper"]
 
 
 class ModelInfo(BaseModel, frozen=True):
     version: Literal[1] = 1
-    architecture: Literal["live", "paper", "plain"]
+    architecture: Architecture
     input_channels: int
     made_by: dict[str, Any]
+
+    @property
+    def takes_stacks(self) -> bool:
+        return self.architecture.startswith("volume")
+
+    @property
+    def free_axes(self) -> dict[str, int]:
+        """The input's axes of any size, by name, counted from its last."""
+        planes = {"volume": {"planes": -4}, "volume-paper": {"planes": -3}}
+        return planes.get(self.architecture, {}) | {"height": -2, "width": -1}
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,10 @@ class Reconstructor:
 
     def _load(self, model: Model, backend: str) -> None:
         assert self.calibration is not None
+        if model.info.takes_stacks:
+            raise InputError(
+                f"{self.method} is a model for plain z-stacks. Use it with `deep2live volume`."
+            )
         self.model, self._network_lock = model, threading.Lock()
         height, width = pad_to_multiple(self.calibration.dark, SIZE_MULTIPLE_PX).shape
         if model.info.architecture == "live":

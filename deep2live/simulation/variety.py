@@ -11,10 +11,10 @@ from numpy.random import Generator
 from deep2live.arrays import Array, Floats, Shape, blur, resize
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.patterns import PatternDesign
-from deep2live.physics import anatomy
+from deep2live.physics import anatomy, two_gaussian
 from deep2live.physics.emccd import Emccd
 from deep2live.physics.optics import Optics
-from deep2live.physics.scattering import Tissue, ballistic_sigma_um
+from deep2live.physics.scattering import Tissue
 from deep2live.physics.specimens import Stack, View
 from deep2live.simulation.rig import SimulatedRig
 
@@ -102,7 +102,7 @@ def _random_optics(tissue: Tissue, rng: Generator) -> Optics:
     optics = Optics(pixel_um=pixel_um, emission_blur_um=pixel_um * rng.uniform(0, 0.9))
     if tissue.law == "two-gaussian":  # its ballistic part is blurred already
         optics = Optics(pixel_um=pixel_um, emission_blur_um=optics.emission_blur_um / 3)
-        blur_um = float(np.hypot(optics.emission_blur_um, ballistic_sigma_um(optics)))
+        blur_um = two_gaussian.sharp_sigma_um(optics)
     else:
         blur_um = optics.emission_blur_um
     return optics.model_copy(update={"excitation_blur_um": blur_um * rng.uniform(0.8, 1.15)})
@@ -156,8 +156,7 @@ def random_volume(conditions: Conditions, view: View, rng: Generator) -> Floats:
 
 
 def _from_stack(stack: Stack, view: View, rng: Generator) -> Floats:
-    extent_um = (np.array(stack.voxels.shape) - 1) * (stack.step_um, stack.pixel_um, stack.pixel_um)
-    z, y, x = rng.uniform(-0.5, 0.5, 3) * extent_um
+    z, y, x = rng.uniform(-0.5, 0.5, 3) * stack.extent_um
     return stack.render(View(view.shape, view.pixel_um, (z, y, x), view.defocus_um))
 
 
@@ -167,7 +166,7 @@ def _drawn(kind: str, view: View, rng: Generator) -> Floats:
         field += rng.random() * smooth_field(view.shape, log_uniform(rng, 15, 80), rng)
         field = 1.2 - 3 * abs(field) if rng.random() < 0.3 else field  # ridges, like membranes
         image = np.clip((field - rng.uniform(-0.5, 1.1)) * log_uniform(rng, 0.3, 6), 0, 1)
-        return np.array([image * _glow(view.shape, 60, 0.6, rng)] * len(view.defocus_um))
+        return np.array([image * glow(view.shape, 60, 0.6, rng)] * len(view.defocus_um))
     # Drawing at another pixel size varies the size of everything.
     pixel_um = view.pixel_um * log_uniform(rng, 0.6, 1.4)
     box_um = (4.0, view.shape[0] * pixel_um, view.shape[1] * pixel_um)
@@ -175,7 +174,7 @@ def _drawn(kind: str, view: View, rng: Generator) -> Floats:
     return spheres.render(View(view.shape, pixel_um, (0, 0, 0), view.defocus_um, view.slab_um))
 
 
-def _glow(shape: Shape, scale_px: float, strength: float, rng: Generator) -> Floats:
+def glow(shape: Shape, scale_px: float, strength: float, rng: Generator) -> Floats:
     return np.asarray(np.exp(strength * smooth_field(shape, scale_px, rng)))
 
 
@@ -184,11 +183,11 @@ def _roughen(volume: Floats, rng: Generator) -> Floats:
     shape = volume.shape[1], volume.shape[2]
     if rng.random() < 0.3:
         return volume
-    volume = volume * _glow(shape, log_uniform(rng, 25, 120), rng.uniform(0, 0.6), rng)
+    volume = volume * glow(shape, log_uniform(rng, 25, 120), rng.uniform(0, 0.6), rng)
     sigma_px = rng.uniform(0, 1.2)
     softness = np.clip(0.5 * smooth_field(shape, 60, rng) + rng.uniform(-0.6, 0.4), 0, 1)
     haze, haze_px = log_uniform(rng, 0.01, 0.5), log_uniform(rng, 2, 14)
-    texture = _glow(shape, log_uniform(rng, 1.5, 8), rng.uniform(0, 0.25), rng)
+    texture = glow(shape, log_uniform(rng, 1.5, 8), rng.uniform(0, 0.25), rng)
     planes: list[Array] = []
     for plane in volume:
         sharp = blur(plane * texture, sigma_px)
@@ -198,5 +197,5 @@ def _roughen(volume: Floats, rng: Generator) -> Floats:
         volume = np.minimum(volume * rng.uniform(1, 3), 1)
     if rng.random() < 0.7:
         level = log_uniform(rng, 0.001, 0.06)
-        volume = volume + level * _glow(shape, log_uniform(rng, 8, 100), rng.uniform(0, 0.7), rng)
+        volume = volume + level * glow(shape, log_uniform(rng, 8, 100), rng.uniform(0, 0.7), rng)
     return np.asarray(volume, np.float32)

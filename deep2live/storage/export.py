@@ -1,13 +1,11 @@
 """Sessions as OME-TIFF or NWB, written one burst at a time."""
 
 import json
-import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
 
 from deep2live.arrays import Array
 from deep2live.errors import InputError
@@ -15,10 +13,10 @@ from deep2live.files import replacing, require_new
 from deep2live.storage.annotations import read_annotations
 from deep2live.storage.formats.tiff import SUFFIXES as TIFF_SUFFIXES
 from deep2live.storage.session import Session
+from deep2live.storage.tiff_writer import write_ome
 from deep2live.storage.trace_table import write_csv
 
 OnProgress = Callable[[int, int], None]  # done, total
-_CLASSIC_TIFF_BYTES = 2**32 - 2**28
 
 
 def export(
@@ -74,33 +72,14 @@ def _write_tiff(
 ) -> None:
     info, times_s = session.info, session.burst_times_s
     metadata: dict[str, Any] = {"axes": "TZCYX", "Description": _description(session)}
-    sizes = {
-        "PhysicalSizeX": info.pixel_um,
-        "PhysicalSizeY": info.pixel_um,
-        "PhysicalSizeZ": info.step_um,
-    }
-    metadata |= {name: abs(size) for name, size in sizes.items() if size}
     if np.isfinite(times_s).all():
         starts_s = times_s[: shape[0] * shape[1]]
         if shape[0] > 1:
             metadata["TimeIncrement"] = float(np.diff(starts_s[:: shape[1]]).mean())
         if not raw:  # one entry per raw frame would make the header grow 32 times as fast
             metadata["Plane"] = {"DeltaT": starts_s.tolist()}
-    dtype = np.dtype("uint16" if raw else "float32")
-    # Without Bio-Formats, Fiji reads the pixel size from the plain resolution tags.
-    per_cm = info.pixel_um and 1e4 / info.pixel_um
-    tifffile.imwrite(
-        path,
-        (frame for burst in bursts for frame in burst),
-        shape=shape,
-        dtype=dtype,
-        photometric="minisblack",
-        ome=True,
-        bigtiff=math.prod(shape) * dtype.itemsize > _CLASSIC_TIFF_BYTES,
-        metadata=metadata,
-        resolution=(per_cm, per_cm) if per_cm else None,
-        resolutionunit="CENTIMETER" if per_cm else None,
-    )
+    frames, dtype = (frame for burst in bursts for frame in burst), "uint16" if raw else "float32"
+    write_ome(path, frames, shape, dtype, (info.pixel_um, info.step_um), metadata)
 
 
 def _write_nwb(

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from deep2live.arrays import Array
 from deep2live.calibration.order import Verdict
+from deep2live.reconstruction.volume.geometry import StackGeometry
 
 FRAME_COLUMNS = ("pattern", "camera_time_s", "host_time_s")
 BURST_COLUMNS = ("verdict", "saturated_share", "stage_z_um", "stage_y_um", "stage_x_um")
@@ -24,6 +25,7 @@ class SessionInfo(BaseModel, frozen=True):
     pixel_um: float | None = None
     step_um: float | None = None
     interval_s: float | None = None  # between time points, nominally; the log has measured times
+    volume: StackGeometry | None = None  # of unpatterned z-stacks, as the network was told it
     simulated: bool = False
     started: datetime = Field(default_factory=lambda: datetime.now().astimezone())
     software: str

@@ -19,14 +19,17 @@ from deep2live.reconstruction.model_file import METADATA_KEY, ModelInfo
 def save_model(network: nn.Module, info: ModelInfo, path: Path) -> None:
     network = network.to(memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    shape = [1] + [info.input_channels] * (len(info.free_axes) + 1)
+    for axis, size in zip(info.free_axes.values(), (64, 96, 32), strict=False):
+        shape[axis] = size
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the exporter's own deprecations
         program = torch.onnx.export(
             network,
-            (torch.zeros(1, info.input_channels, 64, 96),),
+            (torch.zeros(shape),),
             input_names=["input"],
             output_names=["image"],
-            dynamic_shapes=({2: "height", 3: "width"},),
+            dynamic_shapes=({len(shape) + axis: name for name, axis in info.free_axes.items()},),
             opset_version=18,
             optimize=False,  # it would fold batch norm away, and torch needs every weight back
             verbose=False,

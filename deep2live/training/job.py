@@ -10,11 +10,11 @@ import torch
 
 from deep2live import networks
 from deep2live.errors import InputError
-from deep2live.reconstruction.front_end import FEATURE_COUNT
 from deep2live.reconstruction.model_file import Model, ModelInfo
 from deep2live.simulation.variety import Conditions
 from deep2live.training.export import save_model
-from deep2live.training.trainer import Progress, Recipe, is_main_process, train
+from deep2live.training.recipe import Recipe
+from deep2live.training.trainer import Progress, is_main_process, train
 
 
 def train_model(
@@ -26,11 +26,7 @@ def train_model(
     on_step: Callable[[Progress], None] = lambda _: None,
 ) -> Progress:
     """An interrupted job goes on from the checkpoint beside `output` when it is run again."""
-    channels = FEATURE_COUNT
-    if recipe.architecture != "live":
-        if conditions.calibration is None:
-            raise InputError("The paper's network learns one pattern set. Give its calibration.")
-        channels = conditions.calibration.count
+    channels = recipe.input_channels(conditions)
     if start_from and start_from.info.architecture != recipe.architecture:
         raise InputError(
             f"The starting model is a {start_from.info.architecture} network, not a "

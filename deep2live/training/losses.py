@@ -1,4 +1,4 @@
-"""The paper's four losses, and the one that the shipped model is trained with."""
+"""The paper's four losses, and the two that the shipped models are trained with."""
 
 from collections.abc import Callable
 
@@ -40,8 +40,23 @@ def psnr_ssim(image: Tensor, truth: Tensor) -> Tensor:
     return torch.log(mse + 6e-5).mean() + 4 * (1 - luminance * structure).mean()
 
 
+def faint_and_bright(volume: Tensor, truth: Tensor) -> Tensor:
+    """Log error per stack: as it is, with bright shafts weighted down, and that error's slope.
+
+    The weights come from the result and not from the truth, which would bias it towards dark.
+    """
+    axes = tuple(range(1, truth.ndim))
+    peak = truth.amax(axes, keepdim=True).clamp(min=3)
+    error = (volume - truth) / peak
+    faint_error = error / (1 + 10 * volume.detach().relu() / peak)
+    slope = faint_error.diff(dim=-1)[..., 1:, :] ** 2 + faint_error.diff(dim=-2)[..., 1:] ** 2
+    terms = [(error**2, 1e-5), (faint_error**2, 1e-5), (slope, 1e-6)]
+    return torch.stack([torch.log(term.mean(axes) + floor) for term, floor in terms]).mean()
+
+
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "psnr-ssim": psnr_ssim,
+    "faint-and-bright": faint_and_bright,
     "kl": kl,
     "mse": functional.mse_loss,
     "rmsle": rmsle,

@@ -1,37 +1,29 @@
 """The training loop: timed, resumable, and distributed when started by torchrun."""
 
+import math
 import os
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 from torch import distributed, nn
 from torch.utils.data import DataLoader
 
+from deep2live import networks
 from deep2live.errors import InputError
 from deep2live.files import replacing
 from deep2live.simulation.variety import Conditions
-from deep2live.training.examples import Batch, Batches, simulate_examples
+from deep2live.training.batches import Batches, Lessons, Pair
 from deep2live.training.losses import LOSSES
 from deep2live.training.optimisers import Optimiser
+from deep2live.training.recipe import Recipe
 
 _CHECKPOINT_EVERY_S = 120
-_VALIDATION_RIGS = 12
-
-
-class Recipe(BaseModel, frozen=True, extra="forbid"):
-    architecture: Literal["live", "paper", "plain"] = "live"
-    loss: Literal["psnr-ssim", "kl", "mse", "rmsle", "smooth-l1"] = "psnr-ssim"
-    minutes: PositiveFloat = 30
-    learning_rate: PositiveFloat = 1e-3
-    batch_px: PositiveInt = 8 * 128 * 128
-    reuse: float = Field(12, ge=1)
-    seed: int = Field(0, ge=0)
+_VALIDATION_EXAMPLES = 36
+_VALIDATION_PX = 4_000_000
 
 
 @dataclass
@@ -55,15 +47,17 @@ def train(
 ) -> Progress:
     """Train in place for `recipe.minutes`, going on from `checkpoint` if it exists."""
     device, wrapped = _place(network)
-    raw_frames = recipe.architecture != "live"
-    optimiser = Optimiser(network, recipe.learning_rate, muon=not raw_frames)
+    lessons = recipe.lessons(conditions)
+    optimiser = Optimiser(
+        network, recipe.learning_rate, muon=recipe.architecture in ("live", "volume")
+    )
     # A resumed run may be given more time, but nothing else may change.
     settings = recipe.model_dump(exclude={"minutes"}) | conditions.describe()
     progress = _resume(checkpoint, settings, network, optimiser)
-    validation = _validation_set(conditions, raw_frames)
+    validation = _validation_set(lessons)
     seed = [1, recipe.seed, progress.steps, int(os.environ.get("RANK", "0"))]
     batches = DataLoader(
-        Batches(conditions, raw_frames, recipe.batch_px, recipe.reuse, seed),
+        Batches(lessons, recipe.batch_px, recipe.reuse, seed),
         batch_size=None,
         num_workers=workers,
         multiprocessing_context="spawn" if workers else None,
@@ -87,7 +81,7 @@ def train(
         if progress.seconds >= 60 * recipe.minutes:
             break
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            images = wrapped(inputs.to(device, torch.float32, memory_format=torch.channels_last))
+            images = wrapped(inputs.to(device, torch.float32))
         torch.autograd.backward(LOSSES[recipe.loss](images.float(), targets.to(device).float()))
         optimiser.step(progress.seconds / (60 * recipe.minutes))
         elapsed = torch.tensor(time.monotonic() - start, device=device)
@@ -110,7 +104,7 @@ def _place(network: nn.Module) -> tuple[torch.device, nn.Module]:
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
         torch.cuda.set_device(device)
-    network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    networks.channels_last(network.to(device)).train()
     if not distributed.is_torchelastic_launched():
         return device, network
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
@@ -133,19 +127,17 @@ def _resume(
     return Progress(saved["seconds"], saved["steps"], saved["validation_psnr_db"])
 
 
-def _validation_set(conditions: Conditions, raw_frames: bool) -> list[Batch]:
-    rng = np.random.default_rng(0)
-    shape = conditions.calibration.shape if conditions.calibration else (128, 128)
-    return [
-        (inputs, target)
-        for _ in range(_VALIDATION_RIGS)
-        for inputs, target in simulate_examples(conditions, shape, raw_frames, rng)
-        if target.max() > 0.1
-    ]
+def _validation_set(lessons: Lessons) -> list[Pair]:
+    rng, size = np.random.default_rng(0), next(iter(lessons.sizes))
+    examples: list[Pair] = []
+    # One of the volume paper's cubes is as much work as a whole set of smaller examples.
+    while len(examples) < min(_VALIDATION_EXAMPLES, _VALIDATION_PX / math.prod(size)):
+        examples += lessons.simulate(size, rng)
+    return [(inputs, target) for inputs, target in examples if target.max() > 0.1]
 
 
 @torch.no_grad()
-def _validate(network: nn.Module, examples: list[Batch], device: torch.device) -> float:
+def _validate(network: nn.Module, examples: list[Pair], device: torch.device) -> float:
     network.eval()
     errors = [
         (network(inputs[None].to(device).float()).cpu() - target).square().mean()

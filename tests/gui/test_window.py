@@ -283,3 +283,35 @@ def test_replay_controls(user, recorded):
         user.click(transport.pause)
         user.sees(lambda: window.shown.burst > 12)
         window.controller.close()
+
+
+def test_an_unpatterned_stack_is_shown_by_plane_and_projected(user, mock_rig, tmp_path):
+    window = user.open(Microscope(mock_rig("stages.settle_ms = 0", DepthSL=0.7)))
+    user.click(window.live)
+    user.sees(lambda: window.shown)
+    window.side.patterns.setCurrentText("none")
+    user.sees(lambda: "Not de-scattered · frame" in window.descattered.title.text())
+    user.click(window.open_plan)
+    user.type(window.plan.first_depth, "30")
+    user.click(window.plan.check)
+    user.sees(window.plan.run.isEnabled)
+    user.click(window.plan.run)
+    user.sees(lambda: window.volume_bar.isVisible() and not window.controller.run.running)
+    session = open_session(window.controller.last_sessions[0])
+    assert session.info.volume.depth_um == 30
+    user.sees(lambda: "projection" in window.descattered.title.text())
+    assert np.array_equal(window.descattered.item.image, session.reconstruction[0, 0].max(axis=0))
+    window.volume_bar.slider.triggerAction(window.volume_bar.slider.SliderAction.SliderToMinimum)
+    assert np.array_equal(window.descattered.item.image, session.image(0))
+    assert np.array_equal(window.widefield.item.image, session.burst(0)[0])
+
+    window.side.patterns.setCurrentText("32")
+    user.click(window.live)
+    user.sees(lambda: "order verified" in window.descattered.title.text())
+    assert not window.volume_bar.isVisible()
+    window.controller.close()
+    with ReplayRig(session, math.inf) as rig:
+        window = user.open(Microscope(rig))
+        user.click(window.live)
+        user.sees(lambda: window.shown and "projection" in window.descattered.title.text())
+        window.controller.close()

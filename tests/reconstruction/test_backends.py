@@ -4,11 +4,11 @@ import sys
 import numpy as np
 import pytest
 
-from deep2live import Reconstructor
+from deep2live import Reconstructor, VolumeReconstructor
 from deep2live.errors import BackendError
 from deep2live.reconstruction import backends
 from deep2live.reconstruction.backends import onnx_cpu
-from deep2live.reconstruction.model_file import Model
+from deep2live.reconstruction.model_file import SHIPPED_VOLUME_MODEL, Model
 
 SHAPE = (20, 48, 64)
 
@@ -97,12 +97,23 @@ def test_the_fp16_graph_gives_the_same_image(engines, experiment, shot):
     assert 0 < abs(reconstruct(shot.burst) - expected).max() < 0.01 * expected.max()
 
 
+def test_the_volume_model_builds_and_holds_in_fp16(engines):
+    model, shape = Model.load(SHIPPED_VOLUME_MODEL), (4, 16, 24, 32)
+    assert len(engines.build_engine(model, shape, 86)) > 200_000
+    halved = Model(engines.half_precision(model, shape).SerializeToString(), model.info)
+    probe = np.random.default_rng(0).random(shape, np.float32)
+    expected, result = (onnx_cpu.Runner(each, shape)(probe) for each in (model, halved))
+    assert 0 < np.linalg.norm(result - expected) < 0.01 * np.linalg.norm(expected)
+
+
 @pytest.mark.skipif(backends.gpu_name() is None, reason="no NVIDIA GPU")
 @pytest.mark.parametrize("name", ["tensorrt", "torch-cuda"])
 def test_a_gpu_gives_the_cpus_image(name, experiment, shot):
     expected = Reconstructor(experiment.calibration, backend="onnxruntime")(shot.burst)
     image = Reconstructor(experiment.calibration, backend=name)(shot.burst)
     assert np.abs(image - expected).max() < 0.02 * expected.max()
+    expected, volume = (VolumeReconstructor(backend=b)(shot.burst) for b in ("onnxruntime", name))
+    assert np.abs(volume - expected).max() < 0.02 * expected.max()
 
 
 def test_imaging_loads_neither_torch_nor_qt_and_sends_no_telemetry():

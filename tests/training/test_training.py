@@ -3,25 +3,28 @@ import sys
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 torch = pytest.importorskip("torch", reason="the train extra is not installed")
 
-from deep2live import Reconstructor, networks  # noqa: E402
+from deep2live import Reconstructor, VolumeReconstructor, networks  # noqa: E402
 from deep2live.errors import InputError  # noqa: E402
+from deep2live.physics.specimens import Stack  # noqa: E402
 from deep2live.reconstruction.front_end import FrontEnd  # noqa: E402
 from deep2live.reconstruction.inputs import scale_frames  # noqa: E402
 from deep2live.reconstruction.model_file import Model  # noqa: E402
 from deep2live.simulation.evaluation import score  # noqa: E402
 from deep2live.simulation.variety import Conditions  # noqa: E402
-from deep2live.training import examples, trainer  # noqa: E402
+from deep2live.training import burst_lessons, trainer  # noqa: E402
 from deep2live.training.export import import_checkpoint  # noqa: E402
 from deep2live.training.job import train_model  # noqa: E402
 from deep2live.training.losses import LOSSES  # noqa: E402
+from deep2live.training.recipe import Recipe  # noqa: E402
 
 
 @pytest.fixture
 def conditions(experiment, monkeypatch):
-    monkeypatch.setattr(trainer, "_VALIDATION_RIGS", 2)
+    monkeypatch.setattr(trainer, "_VALIDATION_EXAMPLES", 6)
     return Conditions(["vessels"], (4, 4), (47, 47), experiment.calibration)
 
 
@@ -55,7 +58,7 @@ def test_mirrored_examples_are_what_a_mirrored_rig_gives(experiment, shot):
         def random(self):
             return 0
 
-    mirrored, _ = examples.mirror(features(lambda a: a), torch.zeros(1, 1, 2, 2), Always())
+    mirrored, _ = burst_lessons.mirror(features(lambda a: a), torch.zeros(1, 1, 2, 2), Always())
     expected = features(lambda a: a[..., ::-1, ::-1].swapaxes(-1, -2).copy())
     assert (mirrored - expected).abs().max() < 0.05 * expected.abs().max()
 
@@ -66,7 +69,7 @@ def test_an_interrupted_run_resumes_learns_and_records_itself(
     monkeypatch.setattr(trainer, "_CHECKPOINT_EVERY_S", 0)
     path, recipe = (
         tmp_path / "model.onnx",
-        trainer.Recipe(minutes=60, batch_px=20_000, learning_rate=0.02),
+        Recipe(minutes=60, batch_px=20_000, learning_rate=0.02),
     )
     seen = []
 
@@ -93,7 +96,7 @@ def test_an_interrupted_run_resumes_learns_and_records_itself(
 
 
 def test_fine_tuning_starts_from_the_shipped_weights(conditions, experiment, shot, tmp_path):
-    recipe = trainer.Recipe(minutes=0.001, batch_px=20_000, learning_rate=1e-5)
+    recipe = Recipe(minutes=0.001, batch_px=20_000, learning_rate=1e-5)
     train_model(tmp_path / "m.onnx", recipe, conditions, Model.load())
     tuned, shipped = (
         Reconstructor(experiment.calibration, m)(shot.burst)
@@ -156,6 +159,35 @@ def test_an_authors_checkpoint_runs_as_it_does_in_torch(experiment, shot, tmp_pa
     from deep2live.reconstruction.backends.tensor_rt_engine import build_engine
 
     assert len(build_engine(model, frames.shape, 86)) > 20e6
+
+
+def test_the_volume_papers_network_is_as_published():
+    with torch.device("meta"):
+        network = networks.build("volume-paper", 1)
+    convolutions = [m for m in network.modules() if isinstance(m, torch.nn.Conv3d)][:-1]
+    widths = [64, 128, 256, 512, 1024, 512, 256, 128, 64]
+    assert [m.out_channels for m in convolutions] == list(np.repeat(widths, 2))
+    assert {m.kernel_size for m in convolutions} == {(3, 3, 3)}
+    recipe = Recipe.usual("volume-paper")
+    assert (recipe.loss, recipe.learning_rate, recipe.cube) == ("mse", 1e-4, (64, 128, 128))
+
+
+@pytest.mark.parametrize("architecture", ["volume", "volume-paper"])
+def test_a_volume_network_trains_on_a_users_stack_and_runs(architecture, tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "_VALIDATION_EXAMPLES", 2)
+    voxels = ndimage.gaussian_filter(np.random.default_rng(0).random((30, 80, 80)) ** 200, 1.5)
+    conditions = Conditions([Stack((voxels / voxels.max()).astype("f4"), 0.25)], (0, 2), (50, 50))
+    recipe = Recipe.usual(architecture, minutes=0.001, batch_px=1, cube=(16, 16, 32))
+    assert train_model(tmp_path / "m.onnx", recipe, conditions).steps >= 1
+
+    reconstruct = VolumeReconstructor(tmp_path / "m.onnx", "onnxruntime")
+    stack = np.random.default_rng(1).poisson(500 * voxels[:13, :30, :41]) + 100
+    result = reconstruct(stack)
+    info = reconstruct.model.info  # as the torch back end builds it
+    network = networks.build(architecture, info.input_channels, reconstruct.model.weights()).eval()
+    reconstruct._network = lambda _: lambda x: network(torch.tensor(x)[None])[0, 0].detach().numpy()
+    assert np.ptp(result) > 0
+    assert np.allclose(reconstruct(stack), result, atol=1e-3 * result.max())
 
 
 def test_a_checkpoint_cannot_run_code(tmp_path):

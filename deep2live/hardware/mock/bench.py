@@ -33,7 +33,7 @@ class Bench:
         Bench.latest = self
         self.scene, self.faults = Scene(), Faults()
         self.shutter_open = False
-        self.mirrors: Array = np.zeros((1, 1), np.uint8)
+        self.mirrors: Array = np.ones((1, 1), np.uint8)  # even light, unless a DMD joins
         self.sequence: list[Array] = []
         self.position: int | None = None  # in the sequence, while it is armed
         self.stalled = False

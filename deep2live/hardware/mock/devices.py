@@ -15,7 +15,7 @@ class MockDmd(SLMDevice):
     def __init__(self) -> None:
         super().__init__()
         self._bench = Bench.latest
-        self._pending = self._bench.mirrors
+        self._pending = self._bench.mirrors = np.zeros((1, 1), np.uint8)
 
     def shape(self) -> Shape:
         return self._bench.scene.dmd_shape

@@ -116,7 +116,9 @@ class Imager:
 
     def _prepare(self, mirrors: Array) -> Floats:
         """The finished image if nothing changes with time, and otherwise the excitation."""
-        lit = warp(mirrors > 0, self.scene.mirror_to_pixel, self.scene.sensor_shape)
+        lit: Array = mirrors > 0
+        if lit.size > 1:
+            lit = warp(lit, self.scene.mirror_to_pixel, self.scene.sensor_shape)
         light = ((_LEAK + (1 - _LEAK) * lit) * self._beam)[None]
         if self.scene.slide == "thin-layer":
             return np.asarray(self._model.thin_layer(light)[0] * _LAYER_PHOTONS)

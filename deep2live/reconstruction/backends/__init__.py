@@ -11,8 +11,8 @@ from deep2live.arrays import Floats
 from deep2live.errors import BackendError, InputError
 from deep2live.reconstruction.model_file import Model
 
-InputShape = tuple[int, int, int]
-Network = Callable[[Floats], Floats]  # (channel, y, x) in; (y, x) out, valid until the next call
+InputShape = tuple[int, ...]
+Network = Callable[[Floats], Floats]  # no batch axis; the result is valid until the next call
 
 CPU = "onnxruntime"
 _GPU_REMEDIES = {
@@ -41,8 +41,10 @@ def gpu_name() -> str | None:
         return None
 
 
-def choose(model: Model, shape: InputShape, requested: str = "auto") -> Choice:
-    """A warmed-up back end. One that is asked for by name either runs or raises."""
+def choose(
+    model: Model, shape: InputShape, requested: str = "auto", *, warm_up: bool = True
+) -> Choice:
+    """A back end that is asked for by name either runs or raises."""
     if requested not in NAMES:
         raise InputError(
             f"There is no back end called {requested!r}. Choose from {', '.join(NAMES)}."
@@ -64,7 +66,8 @@ def choose(model: Model, shape: InputShape, requested: str = "auto") -> Choice:
                 reasons.append(str(error))
     note = f"The {gpu} is not in use. {' '.join(reasons) or f'{CPU} was asked for.'}" if gpu else ""
     network = _open(CPU, model, shape)
-    network(np.zeros(shape, np.float32))
+    if warm_up:
+        network(np.zeros(shape, np.float32))
     return Choice(network, CPU, note)
 
 

@@ -16,8 +16,8 @@ class Runner:
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        for name, size in zip(("height", "width"), shape[1:], strict=True):
-            options.add_free_dimension_override_by_name(name, size)
+        for name, axis in model.info.free_axes.items():
+            options.add_free_dimension_override_by_name(name, shape[axis])
         # Workers that spin between bursts would take a core from capture and recording.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Smaller tasks, so that a core which is busy with other work holds up less.

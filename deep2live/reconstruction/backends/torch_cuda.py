@@ -19,7 +19,7 @@ class Runner:
             model.info.architecture, model.info.input_channels, model.weights()
         )
         # The graph holds only addresses, so the weights and buffers must outlive it.
-        self._network = network.eval().half().cuda()
+        self._network = networks.channels_last(network.eval().half().cuda())
         self._host_input = torch.zeros((1, *shape), pin_memory=True)
         self._input = self._host_input.cuda()
         self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
@@ -34,8 +34,7 @@ class Runner:
         self._host_output = torch.empty(self._output.shape, pin_memory=True)
 
     def _forward(self) -> torch.Tensor:
-        inputs = self._input.to(torch.float16, memory_format=torch.channels_last)
-        image: torch.Tensor = self._network(inputs)[0, 0].float()
+        image: torch.Tensor = self._network(self._input.half())[0, 0].float()
         return image
 
     def __call__(self, inputs: Floats) -> Floats:

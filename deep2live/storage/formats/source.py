@@ -26,6 +26,8 @@ class Source:
     read: Callable[[Array], Array]
     close: Callable[[], None] = lambda: None
     pixel_um: float | None = None
+    step_um: float | None = None
+    z_axis: int | None = None  # among `frame_axes`, if the file says
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __enter__(self) -> Self:
@@ -72,9 +74,8 @@ class Source:
                     f"bursts of {pattern_count} patterns. Say which with --pattern-axis, from 0."
                 )
             axis = fitting[0] if fitting else 0
-        if not 0 <= axis < len(sizes):
-            raise InputError(f"{self.path} has frame axes of sizes {sizes}, and no axis {axis}.")
-        length = sizes[axis]
+        numbers = self._along(axis)
+        length = numbers.shape[-1]
         if length < pattern_count:
             raise InputError(
                 f"{self.path} has {length} frames along that axis, fewer than one burst of "
@@ -85,8 +86,24 @@ class Source:
                 f"{self.path} has {length} frames, which is no multiple of the {pattern_count} "
                 f"patterns. To leave out the last {length % pattern_count}, add --drop-incomplete."
             )
-        numbers = np.moveaxis(np.arange(self.frame_count).reshape(sizes), axis, -1)
         return numbers[..., : length - length % pattern_count].reshape(-1, pattern_count)
+
+    def stack_frames(self, axis: int | None) -> Array:
+        """Frame numbers (stack, plane). The planes run along `frame_axes[axis]`."""
+        axis = self.z_axis if axis is None else axis
+        if axis is None and len(self.frame_axes) > 1:
+            raise InputError(
+                f"{self.path} has frame axes of sizes {self.frame_axes}, and it is not clear "
+                "which is z. Say which with --plane-axis, from 0."
+            )
+        return self._along(axis or 0)
+
+    def _along(self, axis: int) -> Array:
+        sizes = self.frame_axes
+        if not 0 <= axis < len(sizes):
+            raise InputError(f"{self.path} has frame axes of sizes {sizes}, and no axis {axis}.")
+        numbers = np.moveaxis(np.arange(self.frame_count).reshape(sizes), axis, -1)
+        return numbers.reshape(-1, sizes[axis])
 
 
 def pick(

@@ -13,6 +13,9 @@ from deep2live.errors import InputError
 from deep2live.storage.formats.source import Source, pick
 
 SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+_UM_PER_UNIT = {"nm": 1e-3, "mm": 1e3} | dict.fromkeys(
+    ("um", "micron", "microns", "µm", "μm", r"\u00B5m"), 1.0
+)
 
 
 def open_file(path: Path, variable: str | None, option: str) -> Source:
@@ -35,7 +38,10 @@ def open_file(path: Path, variable: str | None, option: str) -> Source:
     def read(numbers: Array) -> Array:
         return np.array([_frame(file, series[n // per_series], n % per_series) for n in numbers])
 
-    return Source(path, (len(series), *shape), read, file.close, _pixel_um(file))
+    shape = (len(series), *shape)
+    axes = [name for name, size in zip("Q" + series[0].axes, shape, strict=True) if size > 1]
+    z_axis = axes.index("Z") if "Z" in axes else None
+    return Source(path, shape, read, file.close, *_voxel_um(file), z_axis)
 
 
 def _require_whole(path: Path, file: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> None:
@@ -66,15 +72,23 @@ def _frame(file: tifffile.TiffFile, series: tifffile.TiffPageSeries, number: int
     return frame
 
 
-def _pixel_um(file: tifffile.TiffFile) -> float | None:
+def _voxel_um(file: tifffile.TiffFile) -> tuple[float | None, float | None]:
+    """The pixel size and the z step, where the file states them."""
     if file.is_ome:
         pixels = re.search(r"<(?:\w+:)?Pixels\b[^>]*>", file.ome_metadata or "")
         fields = dict(re.findall(r'(\w+)="([^"]*)"', pixels[0])) if pixels else {}
-        to_um = {"µm": 1, "nm": 1e-3, "mm": 1e3}.get(fields.get("PhysicalSizeXUnit", "µm"), 0)
-        return float(fields.get("PhysicalSizeX", 0)) * to_um or None
-    if (file.imagej_metadata or {}).get("unit") in ("um", "micron", "µm", r"\u00B5m"):
-        return 1 / file.pages.first.resolution[0]
-    return None
+        pixel_um, step_um = (
+            float(fields.get(name, 0)) * _UM_PER_UNIT.get(fields.get(f"{name}Unit", "µm"), 0)
+            for name in ("PhysicalSizeX", "PhysicalSizeZ")
+        )
+    else:
+        fields = file.imagej_metadata or {}
+        unit = fields.get("unit", "")
+        pixel_um = _UM_PER_UNIT.get(unit, 0) / (file.pages.first.resolution[0] or math.inf)
+        # ImageJ leaves out a spacing of 1.
+        spacing = float(fields.get("spacing", int(fields.get("slices", 1)) > 1))
+        step_um = _UM_PER_UNIT.get(fields.get("zunit", unit), 0) * spacing
+    return pixel_um or None, step_um or None
 
 
 def open_folder(path: Path, variable: str | None, option: str) -> Source:

@@ -1,32 +1,47 @@
-"""Simulate training examples without end, and mix them into batches."""
+"""Training examples for the networks that de-scatter patterned bursts."""
 
-from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import IterableDataset, get_worker_info
 
-from deep2live.arrays import Array, Shape, blur, pad_to_multiple
+from deep2live.arrays import Shape, blur, pad_to_multiple
 from deep2live.reconstruction import running_sums
 from deep2live.reconstruction.front_end import PHASED_FEATURES, SIZE_MULTIPLE_PX, FrontEnd
 from deep2live.reconstruction.inputs import scale_frames
 from deep2live.simulation import variety
 from deep2live.simulation.variety import Conditions
+from deep2live.training.batches import Pair, Size, as_pair, stacked
 
-Batch = tuple[Tensor, Tensor]
 # Whole frames, never crops: borders and the scSE pooling then look as they do in use.
-_FRAME_SIDES_PX = {96: 0.2, 128: 0.5, 192: 0.18, 256: 0.12}
+_FRAME_SIDES_PX = {128: 0.5, 96: 0.2, 192: 0.18, 256: 0.12}
 _SPECIMENS_PER_RIG = 3
-_POOL_BYTES = 3 * 2**30
 
 
-def simulate_examples(
+@dataclass(frozen=True)
+class BurstLessons:
+    conditions: Conditions
+    raw_frames: bool  # as the paper's network takes them, or else the front end's maps
+
+    @property
+    def sizes(self) -> dict[Size, float]:
+        if self.conditions.calibration is not None:
+            return {self.conditions.calibration.shape: 1.0}
+        return {(side, side): share for side, share in _FRAME_SIDES_PX.items()}
+
+    def simulate(self, size: Size, rng: np.random.Generator) -> list[Pair]:
+        return list(_examples(self.conditions, (size[0], size[1]), self.raw_frames, rng))
+
+    def batch(self, examples: list[Pair], rng: np.random.Generator) -> Pair:
+        # The paper's network learns where each pattern is on, so it cannot be mirrored.
+        return stacked(examples) if self.raw_frames else mirror(*stacked(examples), rng)
+
+
+def _examples(
     conditions: Conditions, shape: Shape, raw_frames: bool, rng: np.random.Generator
-) -> Iterator[Batch]:
+) -> Iterator[Pair]:
     """A few (input, target) pairs from one random rig."""
     rig, view = variety.random_rig(conditions, shape, rng)
     calibration = conditions.calibration or rig.calibrate(rng, variety.log_uniform(rng, 300, 2e4))
@@ -66,50 +81,10 @@ def simulate_examples(
             inputs = features.maps
         # Light from outside the focal plane can leave a target that dwarfs its inputs.
         target = np.clip(np.nan_to_num(target), 0, 100)
-        yield _half(inputs), _half(pad_to_multiple(target * lit, SIZE_MULTIPLE_PX)[None])
+        yield as_pair(inputs, pad_to_multiple(target * lit, SIZE_MULTIPLE_PX))
 
 
-def _half(array: Array) -> Tensor:
-    return torch.from_numpy(array.astype(np.float32)).half()
-
-
-class Batches(IterableDataset[Batch]):
-    """Batches of about `batch_px` pixels. Each example is used `reuse` times on average."""
-
-    def __init__(
-        self, conditions: Conditions, raw_frames: bool, batch_px: int, reuse: float, seed: list[int]
-    ) -> None:
-        self._conditions, self._raw_frames = conditions, raw_frames
-        self._batch_px, self._reuse, self._seed = batch_px, reuse, seed
-
-    def __iter__(self) -> Iterator[Batch]:
-        worker = get_worker_info()
-        # With a stream of its own, the simulator gives every architecture the same examples.
-        simulator, rng = np.random.default_rng([*self._seed, worker.id if worker else 0]).spawn(2)
-        shares = {(side, side): share for side, share in _FRAME_SIDES_PX.items()}
-        if self._conditions.calibration is not None:
-            shares = {self._conditions.calibration.shape: 1.0}
-        shapes = list(shares)
-        pools: dict[Shape, deque[Batch]] = {shape: deque() for shape in shapes}
-        owed = dict.fromkeys(shapes, 0.0)
-        while True:
-            shape = shapes[rng.choice(len(shapes), p=list(shares.values()))]
-            pool, size = pools[shape], max(round(self._batch_px / (shape[0] * shape[1])), 1)
-            # A young pool is topped up faster, or its first examples would be learnt by heart.
-            owed[shape] += size / min(self._reuse, 1 + len(pool) / size / 8)
-            while owed[shape] > 0:
-                pool.extend(simulate_examples(self._conditions, shape, self._raw_frames, simulator))
-                owed[shape] -= _SPECIMENS_PER_RIG
-            room = _POOL_BYTES * shares[shape] / (worker.num_workers if worker else 1)
-            while len(pool) > max(size, room / sum(part.nbytes for part in pool[0])):
-                pool.popleft()
-            chosen = [pool[index] for index in rng.integers(len(pool), size=size)]
-            inputs, targets = (torch.stack(parts) for parts in zip(*chosen, strict=True))
-            # The paper's network learns where each pattern is on, so it cannot be mirrored.
-            yield (inputs, targets) if self._raw_frames else mirror(inputs, targets, rng)
-
-
-def mirror(features: Tensor, targets: Tensor, rng: np.random.Generator) -> Batch:
+def mirror(features: Tensor, targets: Tensor, rng: np.random.Generator) -> Pair:
     """Apply one of the square's eight symmetries to a batch."""
     flipped, transposed = [axis for axis in (2, 3) if rng.random() < 0.5], rng.random() < 0.5
 

@@ -1,0 +1,1 @@
+"""De-scattering plain z-stacks, which have one unpatterned frame per plane."""
