@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -23,12 +24,32 @@ class _Residual(nn.Module):
         return functional.relu(maps + self.conv(maps))
 
 
+class _Entry(nn.Conv2d):
+    """In two parts, because a CPU would pad 20 channels to 32."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        first = functional.conv2d(input[:, :16], self.weight[:, :16], self.bias, padding=1)
+        return first + functional.conv2d(input[:, 16:], self.weight[:, 16:], padding=1)
+
+
+class _Head(nn.Conv2d):
+    """Four positions at a time, because a CPU would pad 4 outputs to 16."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        shifted = [
+            functional.pad(self.weight, (x, 1 - x, y, 1 - y)) for y in (0, 1) for x in (0, 1)
+        ]
+        assert self.bias is not None
+        weight, bias = torch.stack(shifted, 1).flatten(0, 1), torch.stack([self.bias] * 4, 1)
+        return functional.pixel_shuffle(functional.conv2d(input, weight, bias.flatten(), 2, 1), 2)
+
+
 class LiveNet(nn.Module):
     """Half-resolution maps (batch, feature, y / 2, x / 2) in, one image (batch, 1, y, x) out."""
 
     def __init__(self, input_channels: int) -> None:
         super().__init__()
-        entries = [nn.Conv2d(input_channels, _WIDTHS[0], 3, padding=1)]
+        entries: list[nn.Conv2d] = [_Entry(input_channels, _WIDTHS[0], 3, padding=1)]
         entries += [nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(_WIDTHS)]
         self.encoder = nn.ModuleList(
             nn.Sequential(entry, nn.ReLU(), *(_Residual(width) for _ in range(depth)))
@@ -45,7 +66,7 @@ class LiveNet(nn.Module):
         self.narrow = nn.ModuleList(
             nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(_WIDTHS)
         )
-        self.head = nn.Conv2d(_WIDTHS[0], 4, 3, padding=1)
+        self.head = _Head(_WIDTHS[0], 4, 3, padding=1)
         nn.init.zeros_(self.head.weight)
 
     def forward(self, features: Tensor) -> Tensor:

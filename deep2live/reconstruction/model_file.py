@@ -1,13 +1,13 @@
 """A model is one ONNX file: the graph, its weights by name, and a record of how it was made."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import onnx
 from google.protobuf.message import DecodeError
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, NonPositiveFloat, PositiveFloat, ValidationError
 
 from deep2live.arrays import Array
 from deep2live.errors import InputError
@@ -18,11 +18,19 @@ METADATA_KEY = "deep2live"
 Architecture = Literal["live", "paper", "plain", "volume", "volume-paper"]
 
 
+class Int8Range(BaseModel, frozen=True):
+    """The least and the most that one convolution sees, and gives."""
+
+    input: tuple[NonPositiveFloat, PositiveFloat]
+    output: tuple[NonPositiveFloat, PositiveFloat]
+
+
 class ModelInfo(BaseModel, frozen=True):
     version: Literal[1] = 1
     architecture: Architecture
     input_channels: int
     made_by: dict[str, Any]
+    int8_ranges: dict[str, Int8Range] = {}  # by the names of the filters that may run in 8 bits
 
     @property
     def takes_stacks(self) -> bool:
@@ -61,6 +69,9 @@ class Model:
     @property
     def sha256(self) -> str:
         return hashlib.sha256(self.content).hexdigest()
+
+    def in_float32(self) -> Self:
+        return replace(self, info=self.info.model_copy(update={"int8_ranges": {}}))
 
     def graph(self) -> onnx.ModelProto:
         return onnx.load_model_from_string(self.content)

@@ -12,6 +12,7 @@ from deep2live import networks
 from deep2live.errors import InputError
 from deep2live.reconstruction.model_file import Model, ModelInfo
 from deep2live.simulation.variety import Conditions
+from deep2live.training import int8_ranges
 from deep2live.training.export import save_model
 from deep2live.training.recipe import Recipe
 from deep2live.training.trainer import Progress, is_main_process, train
@@ -50,7 +51,13 @@ def train_model(
             "started_from_sha256": start_from and start_from.sha256,
             **asdict(progress),
         }
-        info = ModelInfo(architecture=recipe.architecture, input_channels=channels, made_by=made_by)
+        ranges = int8_ranges.measure(network, conditions) if recipe.architecture == "live" else {}
+        info = ModelInfo(
+            architecture=recipe.architecture,
+            input_channels=channels,
+            made_by=made_by,
+            int8_ranges=ranges,
+        )
         save_model(network, info, output)
         checkpoint.unlink()
     return progress

@@ -6,9 +6,11 @@ import pytest
 
 from deep2live import Reconstructor, VolumeReconstructor
 from deep2live.errors import BackendError
+from deep2live.physics import anatomy
 from deep2live.reconstruction import backends
 from deep2live.reconstruction.backends import onnx_cpu
 from deep2live.reconstruction.model_file import SHIPPED_VOLUME_MODEL, Model
+from deep2live.simulation.evaluation import score
 
 SHAPE = (20, 48, 64)
 
@@ -29,7 +31,7 @@ def fake_gpu(monkeypatch):
         real_open = backends._open
 
         def open_backend(name, model, shape):
-            cpu = real_open(backends.CPU, model, shape)
+            cpu = real_open(backends.CPU, model.in_float32(), shape)
             return behaviours[name](cpu) if name in behaviours else cpu
 
         monkeypatch.setattr(backends, "gpu_name", lambda: "Test Card")
@@ -91,10 +93,24 @@ def test_a_real_engine_is_built_once_and_cached(engines, capability, monkeypatch
 
 def test_the_fp16_graph_gives_the_same_image(engines, experiment, shot):
     reconstruct = Reconstructor(experiment.calibration, backend="onnxruntime")
-    expected, model = reconstruct(shot.burst), Model.load()
+    model = Model.load().in_float32()
+    reconstruct._network = onnx_cpu.Runner(model, SHAPE)
+    expected = reconstruct(shot.burst)
     halved = Model(engines.half_precision(model, SHAPE).SerializeToString(), model.info)
     reconstruct._network = onnx_cpu.Runner(halved, SHAPE)
     assert 0 < abs(reconstruct(shot.burst) - expected).max() < 0.01 * expected.max()
+
+
+def test_eight_bits_cost_under_a_tenth_of_a_decibel(experiment):
+    rounded, exact = (Reconstructor(experiment.calibration, backend="onnxruntime") for _ in "ab")
+    exact._network = onnx_cpu.Runner(Model.load().in_float32(), SHAPE)
+    shots = [next(experiment.fresh_specimens(kind, 3)) for kind in anatomy.KINDS]
+    losses_db = [
+        score(exact(s.burst), s.truth).psnr_db - score(rounded(s.burst), s.truth).psnr_db
+        for s in shots
+    ]
+    assert all(losses_db)
+    assert np.mean(losses_db) < 0.1
 
 
 def test_the_volume_model_builds_and_holds_in_fp16(engines):

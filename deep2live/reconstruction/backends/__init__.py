@@ -89,7 +89,7 @@ def _checked(name: str, model: Model, shape: InputShape) -> Network:
         raise BackendError(
             f"{name} failed: {error}. Update the NVIDIA driver, or choose another back end."
         ) from error
-    expected = np.array(list(map(_open(CPU, model, shape), probes)))
+    expected = np.array(list(map(_open(CPU, model.in_float32(), shape), probes)))
     error_share = np.linalg.norm(results - expected) / (np.linalg.norm(expected) + 1e-6)
     if not error_share < _MAX_RELATIVE_ERROR:
         raise BackendError(

@@ -8,6 +8,7 @@ import onnxruntime
 
 from deep2live.arrays import Floats
 from deep2live.reconstruction.backends import InputShape
+from deep2live.reconstruction.backends.int8 import with_int8
 from deep2live.reconstruction.model_file import Model
 
 
@@ -22,8 +23,9 @@ class Runner:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Smaller tasks, so that a core which is busy with other work holds up less.
         options.add_session_config_entry("session.dynamic_block_base", "4")
+        content = with_int8(model).SerializeToString() if model.info.int8_ranges else model.content
         self._session = onnxruntime.InferenceSession(
-            model.content, options, providers=["CPUExecutionProvider"]
+            content, options, providers=["CPUExecutionProvider"]
         )
 
     def __call__(self, inputs: Floats) -> Floats:

@@ -1,0 +1,61 @@
+"""Running a model's heaviest convolutions in 8 bits, which CPUs do about three times as fast.
+
+Only each convolution's own input and output are rounded. The sums that carry the image from
+layer to layer stay in float32; rounding those too would show as mottle in the background.
+"""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from deep2live.arrays import Array
+from deep2live.reconstruction.model_file import Int8Range, Model
+
+# Seven bits, because processors without VNNI add pairs of products in 16 bits.
+_WEIGHT_LEVELS = 63
+
+
+def with_int8(model: Model) -> onnx.ModelProto:
+    proto, weights = model.graph(), model.weights()
+    graph, ranges = proto.graph, model.info.int8_ranges
+    nodes = []
+    for node in graph.node:
+        if node.op_type == "Conv" and node.input[1] in ranges:
+            nodes += _rounded(node, weights, ranges[node.input[1]], graph)
+        else:
+            nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
+    return proto
+
+
+def _rounded(
+    conv: onnx.NodeProto, weights: dict[str, Array], span: Int8Range, graph: onnx.GraphProto
+) -> list[onnx.NodeProto]:
+    source, name, bias = conv.input
+
+    def constant(value: object, dtype: str) -> str:
+        label = f"{name}.{len(graph.initializer)}"
+        graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), label))
+        return label
+
+    def grid(low: float, high: float) -> tuple[str, str]:
+        return constant((high - low) / 255, "f4"), constant(round(-255 * low / (high - low)), "u1")
+
+    input_grid, output_grid = grid(*span.input), grid(*span.output)
+    input_step = np.ptp(span.input) / 255
+    filter_steps = abs(weights[name]).max(axis=(1, 2, 3)) / _WEIGHT_LEVELS + 1e-12
+    filters = (
+        constant(np.rint(weights[name] / filter_steps[:, None, None, None]), "i1"),
+        constant(filter_steps, "f4"),
+        constant(0 * filter_steps, "i1"),
+    )
+    offsets = constant(np.rint(weights[bias] / (filter_steps * input_step)), "i4")
+    inputs = [f"{name}.in", *input_grid, *filters, *output_grid, offsets]
+    rounded = helper.make_node("QLinearConv", inputs, [f"{name}.out"])
+    rounded.attribute.extend(conv.attribute)
+    return [
+        helper.make_node("QuantizeLinear", [source, *input_grid], [f"{name}.in"]),
+        rounded,
+        helper.make_node("DequantizeLinear", [f"{name}.out", *output_grid], conv.output),
+    ]
