@@ -12,7 +12,7 @@ nvidia-smi --query-gpu=name,driver_version --format=csv | tee "$folder/gpu.txt"
 case $1 in
 check)
   python -m pytest tests/reconstruction/test_backends.py 2>&1 | tee "$folder/tests.txt"
-  python tools/benchmark.py 2>&1 | tee "$folder/benchmark.md"
+  python -m deep2live bench --only bursts 2>&1 | tee "$folder/bench.txt"
   ;;
 train)
   OMP_NUM_THREADS=1 sh tools/train_shipped_model.sh -o "$folder/deep2live.onnx" --minutes "${3:-8}" \

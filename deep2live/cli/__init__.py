@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from deep2live.cli import imaging, models, sessions, setup
+from deep2live.cli import imaging, models, sessions, setup, speed
 from deep2live.cli.common import STOP_SIGNALS, say
 from deep2live.errors import Deep2LiveError
 
@@ -30,6 +30,7 @@ for command in (
     models.train,
     models.evaluate,
     models.import_model,
+    speed.bench,
 ):
     app.command()(command)
 

@@ -1,5 +1,6 @@
 """Options and output that several commands share."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -41,6 +42,11 @@ JsonOption = Annotated[bool, Option("--json", help="Print the result as JSON on 
 def say(message: str) -> None:
     """Messages go to standard error, which leaves standard output for results."""
     print(message, file=sys.stderr, flush=True)
+
+
+def has_display() -> bool:
+    settings = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+    return sys.platform != "linux" or any(map(os.environ.get, settings))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from deep2live.acquisition.microscope import Microscope
 from deep2live.acquisition.run import Run
 from deep2live.acquisition.run_setup import Limit
 from deep2live.acquisition.status import burst_line, status_line, warnings
-from deep2live.cli.common import STOP_SIGNALS, say
+from deep2live.cli.common import STOP_SIGNALS, has_display, say
 from deep2live.errors import Deep2LiveError, InputError
 
 _LOG_EVERY_S = 5
@@ -37,7 +37,7 @@ def operate(
     )
     for note in microscope.notes + ([microscope.forecast(limit.plan)] if limit.plan else []):
         say(note)
-    if not headless and not _has_display():
+    if not headless and not has_display():
         say("There is no display, so this runs headless. Ctrl-C stops it.")
         headless = True
     microscope.sliding = not headless if every_frame is None else every_frame
@@ -89,11 +89,6 @@ def operate(
         raise Exit(1)
     if unfinished or (limit != Limit() and not run.reached_limit):
         raise Exit(130)
-
-
-def _has_display() -> bool:
-    settings = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
-    return sys.platform != "linux" or any(map(os.environ.get, settings))
 
 
 def _read_keys(run: Run, armed: Path | None) -> None:

@@ -1,13 +1,16 @@
 """Opening the window and running it to the end."""
 
 import signal
+from collections.abc import Callable
 from pathlib import Path
 
-from qtpy.QtCore import QSettings, QTimer
+from qtpy.QtCore import QEventLoop, QSettings, QTimer
 from qtpy.QtWidgets import QApplication
 
 from deep2live.acquisition.microscope import Microscope
+from deep2live.acquisition.run import Run
 from deep2live.acquisition.run_setup import Limit
+from deep2live.errors import RigError
 from deep2live.files import cache_folder
 from deep2live.gui.controller import Controller
 from deep2live.gui.window import MainWindow
@@ -58,3 +61,27 @@ def run_window(
     finally:
         controller.close()
     return controller
+
+
+def scripted_run(
+    microscope: Microscope, limit: Limit, output: Path, watch: Callable[[MainWindow, Run], None]
+) -> Run:
+    """Record in a window with default settings, for timing. `watch` is called as it goes."""
+    application = QApplication.instance() or QApplication(["deep2live"])
+    controller = Controller(microscope, output.parent)
+    settings = QSettings(str(output.with_suffix(".ini")), QSettings.Format.IniFormat)
+    window, pause = MainWindow(controller, settings), QEventLoop(application)
+    window.show()
+    try:
+        controller.start(limit, output)
+        while controller.busy or (controller.run and controller.run.running):
+            QTimer.singleShot(100, pause.quit)
+            pause.exec()
+            if controller.run:
+                watch(window, controller.run)
+    finally:
+        window.close()
+        controller.close()
+    if controller.run is None:
+        raise RigError(controller.error)
+    return controller.run

@@ -43,7 +43,7 @@ class MainWindow(QMainWindow):
         super().__init__()
         self.controller, self._settings = controller, settings
         self.shown: LiveImage | None = None
-        self._delay_ms, self._volume_due = 0.0, False
+        self.delay_ms, self._volume_due = 0.0, False
         rig = controller.microscope.rig
         self._playhead = rig.playhead if isinstance(rig, ReplayRig) else None
         self.setWindowTitle(
@@ -174,7 +174,7 @@ class MainWindow(QMainWindow):
         run = self.controller.run
         if run is not None and (image := run.latest) is not None and image is not self.shown:
             self._show(image)
-            self._delay_ms = 1000 * (time.monotonic() - image.captured_s)
+            self.delay_ms = 1000 * (time.monotonic() - image.captured_s)
             self._volume_due = self._playhead is not None
         volume = self.controller.volume
         if volume is not None and (volume is not self.volume_bar.volume or self._volume_due):
@@ -240,7 +240,7 @@ class MainWindow(QMainWindow):
             status = run.status()
             cautions = warnings(status, self.shown) + cautions
             self.status.setText(
-                status_line(status, microscope.reconstructor.backend, self._delay_ms)
+                status_line(status, microscope.reconstructor.backend, self.delay_ms)
             )
             if run.sessions:
                 total = f" of {len(run.plan.steps)}" if run.plan else ""

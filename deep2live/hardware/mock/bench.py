@@ -1,5 +1,6 @@
 """The state that the mock devices share, and the faults that tests can give it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -38,6 +39,9 @@ class Bench:
         self.position: int | None = None  # in the sequence, while it is armed
         self.stalled = False
         self.lit_s = 0.0  # how long the specimen has been under light
+        # For benchmarks: a camera that waits for its reader shows how fast the reader is.
+        self.reader_is_behind: Callable[[], bool] = lambda: False
+        self.sequence_start_s = 0.0
         self._imager: Imager | None = None
 
     @property

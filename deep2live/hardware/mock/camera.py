@@ -125,6 +125,7 @@ class MockCamera(CameraDevice):
         # Calibrating should not keep anyone waiting, so the thin layer is read out at once.
         period_s = 0 if bench.scene.slide == "thin-layer" else self._exposure_ms / 1000
         start_s, exposure_number = time.monotonic(), 0
+        bench.sequence_start_s = start_s
         for index in itertools.islice(itertools.count(), n):
             if index == faults.camera_fails_at:
                 return
@@ -144,6 +145,8 @@ class MockCamera(CameraDevice):
             exposure_number += 1
             if (wait_s := start_s + (index + 1) * period_s - time.monotonic()) > 0:
                 time.sleep(wait_s)
+            while bench.reader_is_behind():
+                time.sleep(0.005)
             get_buffer(frame.shape, np.uint16)[:] = frame
             yield {"FrameNr": exposure_number} if counted else {}
 

@@ -1,0 +1,58 @@
+"""Bursts and z-stacks through our networks, against the papers' networks in torch."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from deep2live.arrays import Floats
+from deep2live.bench.rows import Row, median_ms
+from deep2live.errors import BackendError
+from deep2live.reconstruction import backends
+from deep2live.reconstruction.inputs import scale_frames
+from deep2live.reconstruction.reconstructor import Reconstructor
+from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
+from deep2live.simulation.experiment import Experiment
+
+_NO_TORCH = "The paper's network needs the `train` extra, and CUDA for a GPU."
+
+
+def bursts(sides_px: Sequence[int], seconds: float) -> Iterator[Row]:
+    for side in sides_px:
+        experiment = Experiment(shape=(side, side))
+        burst = next(experiment.fresh_specimens("dendrites", 0)).burst
+        frames = scale_frames(burst, experiment.calibration.dark)[0]
+        for backend in (backends.CPU, "tensorrt", "torch-cuda"):
+            work = f"Burst to image, 32 x {side} x {side}, {backend}"
+            try:
+                ours = partial(
+                    Reconstructor(experiment.calibration, backend=backend).detailed, burst
+                )
+            except BackendError as error:
+                yield Row(work, None, "ms", note=str(error).split(". ")[0] + ".")
+                continue
+            rivals = _papers("paper", frames, "cpu" if backend == backends.CPU else "cuda")
+            ours_ms, *theirs_ms = median_ms([ours, *rivals], seconds)
+            yield Row(
+                work, ours_ms, "ms", min(theirs_ms, default=None), "" if rivals else _NO_TORCH
+            )
+
+
+def volume(shape: tuple[int, int, int], cube: tuple[int, int, int]) -> Iterator[Row]:
+    """The paper's network gets one cube, and its time is scaled up with no overlap."""
+    stack = np.random.default_rng(0).integers(100, 120, shape, np.uint16)
+    rivals = _papers("volume-paper", np.zeros((1, *cube), np.float32) + 0.5, "cpu")
+    ours = partial(VolumeReconstructor(backend=backends.CPU), stack)
+    ours_ms, *cube_ms = median_ms([ours, *rivals], 0.01)
+    theirs_s = min(cube_ms) / 1000 * math.prod(shape) / math.prod(cube) if rivals else None
+    work = f"Z-stack, {' x '.join(map(str, shape))}, {backends.CPU}"
+    yield Row(work, ours_ms / 1000, "s", theirs_s, "" if rivals else _NO_TORCH)
+
+
+def _papers(architecture: str, inputs: Floats, device: str) -> list[Callable[[], object]]:
+    try:
+        from deep2live.bench.rival_networks import in_both_layouts
+    except ImportError:
+        return []
+    return in_both_layouts(architecture, inputs, device)
