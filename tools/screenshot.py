@@ -35,16 +35,17 @@ if __name__ == "__main__":
         window = MainWindow(
             controller, QSettings(f"{folder}/settings.ini", QSettings.Format.IniFormat)
         )
-        delays_ms, paint = {}, window.descattered.item.paint
+        delays_ms, paint = {}, window.views.descattered.item.paint
 
         def timed_paint(*arguments):
             paint(*arguments)
-            if window.shown:
+            if window.views.shown:
                 delays_ms.setdefault(
-                    window.shown.captured_s, 1000 * (time.monotonic() - window.shown.captured_s)
+                    window.views.shown.captured_s,
+                    1000 * (time.monotonic() - window.views.shown.captured_s),
                 )
 
-        window.descattered.item.paint = timed_paint
+        window.views.descattered.item.paint = timed_paint
         window.resize(width, height)
         window.show()
         window.record.click()

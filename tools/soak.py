@@ -51,11 +51,11 @@ if __name__ == "__main__":
     samples = defaultdict(list)
 
     def watch(window, run):
-        if options.disturb and not samples and window.shown:
+        if options.disturb and not samples and window.views.shown:
             disturb(run)
-        if window.shown and run.capturing:
-            row = resident_mb(), window.delay_ms, run.status().buffer_fill
-            samples[int(window.shown.time_s / 60)].append(row)
+        if window.views.shown and run.capturing:
+            row = resident_mb(), window.views.delay_ms, run.status().buffer_fill
+            samples[int(window.views.shown.time_s / 60)].append(row)
 
     with load_rig(256) as rig, tempfile.TemporaryDirectory(dir=".") as folder:
         microscope, output = Microscope(rig), Path(folder) / "soak.zarr"

@@ -4,20 +4,19 @@ import math
 import threading
 from collections.abc import Callable
 from datetime import timedelta
-from importlib.metadata import version
 from pathlib import Path
 
-from deep2live.acquisition import calibrate, pattern_choice, ring
+from deep2live.acquisition import calibrate, pattern_choice, preflight, ring
 from deep2live.acquisition.live_analysis import LiveAnalysis
 from deep2live.acquisition.plan import Plan
 from deep2live.acquisition.run import Run
 from deep2live.acquisition.run_setup import BurstSize, Limit, RunSetup
 from deep2live.analysis.motion import MotionEstimator
-from deep2live.calibration.calibration import MIN_SIZE_PX, Calibration, Region
+from deep2live.calibration.calibration import Calibration, Region
 from deep2live.calibration.order import PatternMatcher
-from deep2live.calibration.patterns import MIN_PATTERNS, DmdPatterns
-from deep2live.errors import CalibrationError, Deep2LiveError, InputError, RigError
-from deep2live.hardware.dmd import NoDmd, SoftwareDmd
+from deep2live.calibration.patterns import DmdPatterns
+from deep2live.errors import Deep2LiveError, InputError, RigError
+from deep2live.hardware.dmd import NoDmd
 from deep2live.hardware.replay import ReplayRig
 from deep2live.hardware.rig import NO_SHUTTER, Rig, device_errors
 from deep2live.reconstruction.reconstructor import Reconstructor
@@ -25,7 +24,7 @@ from deep2live.reconstruction.volume.geometry import StackGeometry
 from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
 from deep2live.storage.annotations import read_annotations, read_reference
 from deep2live.storage.session import Session
-from deep2live.storage.session_format import SessionInfo
+from deep2live.storage.session_format import SessionInfo, describe
 
 
 class Microscope:
@@ -99,6 +98,8 @@ class Microscope:
                 "There is no calibration, so the image is the mean of the frames and the pattern "
                 "order is not checked. Run `deep2live calibrate`."
             )
+        if self._geometry is not None:
+            notes += self._geometry.cautions(self._plane_count)
         return [note for note in notes if note]
 
     def plan(self, text: str) -> Plan:
@@ -146,7 +147,7 @@ class Microscope:
                     check()
                 except Deep2LiveError as error:
                     problems.append(str(error))
-            problems += self._rig_problems()
+            problems += preflight.rig_problems(rig, count, self.available_patterns)
             if problems:
                 listed = "The run cannot start:" + "".join(f"\n- {problem}" for problem in problems)
                 raise RigError(listed if len(problems) > 1 else problems[0])
@@ -232,45 +233,24 @@ class Microscope:
         return self.pattern_count == 1
 
     def _prepare_stacks(self, plan: Plan | None) -> None:
-        rig, self._geometry, plane_count = self.rig, None, 1
+        rig, self._geometry = self.rig, None
+        plane_count = plan.plane_count if plan else 1
         if isinstance(rig, ReplayRig):
             info = rig.playhead.session.info
             self._geometry, plane_count = info.volume, info.plane_count
-        elif self.unpatterned and plan is not None and plan.plane_count > 1:
-            if plan.step_um is None:
-                raise InputError("An unpatterned z-stack needs even steps. Give a range and step.")
-            plane_count = plan.plane_count
-            self._geometry = StackGeometry.stated(
-                pixel_um=rig.pixel_um,
-                step_um=plan.step_um if rig.profile.stages.deeper == "+z" else -plan.step_um,
-                depth_um=self.depth_um,
-                scattering_length_um=self.scattering_length_um,
+        elif self.unpatterned and plan and plane_count > 1:
+            self._geometry = preflight.stack_geometry(
+                rig, plan, self.depth_um, self.scattering_length_um
             )
+        self._plane_count = plane_count
         if self._geometry is not None:
             self.volumes = self.volumes or VolumeReconstructor(self._volume_model, self._backend)
             self.volumes.prepare((plane_count, *rig.camera.shape))
 
     def _choose_patterns(self) -> None:
-        wanted, calibration = self.rig.profile.patterns, self.calibration
-        known = calibration.provenance if calibration else None
-        self._shown = pattern_choice.from_profile(wanted)
-        if known and known.simulated and not self.rig.simulated:
-            raise CalibrationError(
-                "The calibration is of the mock rig. Run `deep2live calibrate --rig`."
-            )
-        if isinstance(self.rig, ReplayRig) or self.unpatterned:
-            return
-        if known and known.shown:
-            self._shown = pattern_choice.from_calibration(known.shown, wanted)
-        elif (
-            calibration
-            and isinstance(self.rig.dmd, SoftwareDmd)
-            and (wanted is None or self._shown.design.count != calibration.count)
-        ):
-            raise CalibrationError(
-                f"The calibration does not say which {calibration.count} patterns the DMD showed. "
-                "Name them in the rig profile's [patterns], or run `deep2live calibrate`."
-            )
+        self._shown = preflight.patterns_to_show(
+            self.rig, None if self.unpatterned else self.calibration
+        )
 
     def _follow_camera(self) -> None:
         region, calibration = self.rig.camera.region, self.calibration
@@ -294,37 +274,3 @@ class Microscope:
             if self._matcher is not None:
                 self._matcher.warm_up(burst)
         self._prepared = self.calibration, region, self.pattern_count
-
-    def _rig_problems(self) -> list[str]:
-        rig = self.rig
-        problems = rig.camera.problems() + ([] if self.unpatterned else self._pattern_problems())
-        if min(rig.camera.shape) < MIN_SIZE_PX:
-            problems.append(f"The camera region is under {MIN_SIZE_PX} pixels a side. Enlarge it.")
-        return problems
-
-    def _pattern_problems(self) -> list[str]:
-        rig = self.rig
-        problems = rig.dmd.problems(self.pattern_count)
-        if not MIN_PATTERNS <= self.pattern_count <= self.available_patterns:
-            problems.append(
-                f"A burst can have {MIN_PATTERNS} to {self.available_patterns} patterns. "
-                "Choose one of those."
-            )
-        elif self.pattern_count < self.available_patterns and rig.profile.dmd.mode == "external":
-            problems.append("An external DMD always shows its whole set. Use all of its patterns.")
-        if rig.camera.exposure_ms < rig.profile.dmd.min_period_ms:
-            problems.append(
-                f"An exposure of {rig.camera.exposure_ms:g} ms is shorter than the DMD's "
-                f"{rig.profile.dmd.min_period_ms:g} ms per pattern. Lengthen the exposure."
-            )
-        return problems
-
-
-def describe(reconstructor: Reconstructor | VolumeReconstructor) -> dict[str, object]:
-    """The fields of a session that say how its images were made."""
-    return {
-        "software": f"deep2live {version('deep2live')}",
-        "method": Path(reconstructor.method).name,
-        "backend": reconstructor.backend,
-        "model_sha256": reconstructor.model and reconstructor.model.sha256,
-    }

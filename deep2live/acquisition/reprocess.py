@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from deep2live.acquisition.microscope import describe
 from deep2live.acquisition.reprocess_job import Done, Job, Worker
 from deep2live.arrays import Array
 from deep2live.calibration.order import OrderTracker, Verdict
@@ -21,7 +20,7 @@ from deep2live.storage import annotations
 from deep2live.storage.export import OnProgress, export
 from deep2live.storage.formats.tiff import SUFFIXES as TIFF_SUFFIXES
 from deep2live.storage.session import open_session
-from deep2live.storage.session_format import SessionInfo
+from deep2live.storage.session_format import SessionInfo, describe
 from deep2live.storage.session_writer import SessionWriter
 
 _BLOCK_BURSTS = 8

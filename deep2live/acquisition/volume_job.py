@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from deep2live.acquisition.microscope import describe
 from deep2live.arrays import Array
 from deep2live.calibration.order import Verdict
 from deep2live.errors import InputError, StorageError
@@ -24,7 +23,7 @@ from deep2live.storage.export import OnProgress
 from deep2live.storage.formats import open_source
 from deep2live.storage.formats.tiff import SUFFIXES as TIFF_SUFFIXES
 from deep2live.storage.session import open_session
-from deep2live.storage.session_format import BurstRecord, SessionInfo
+from deep2live.storage.session_format import BurstRecord, SessionInfo, describe
 from deep2live.storage.session_writer import RESERVE_BYTES, SessionWriter
 
 Stated = dict[str, float | None]  # fields of a StackGeometry; None where nothing is known

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from deep2live.cli import imaging, models, sessions, setup, speed
+from deep2live.cli import imaging, sessions, setup, simulation, speed, training
 from deep2live.cli.common import STOP_SIGNALS, say
 from deep2live.errors import Deep2LiveError
 
@@ -26,10 +26,10 @@ for command in (
     sessions.volume,
     sessions.inspect,
     sessions.export,
-    models.simulate,
-    models.train,
-    models.evaluate,
-    models.import_model,
+    simulation.simulate,
+    training.train,
+    simulation.evaluate,
+    training.import_model,
     speed.bench,
 ):
     app.command()(command)

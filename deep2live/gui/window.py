@@ -1,6 +1,5 @@
 """The main window. It polls the run on a timer, so it can never hold up capture."""
 
-import time
 from functools import partial
 from pathlib import Path
 
@@ -21,16 +20,14 @@ from qtpy.QtWidgets import (
 )
 
 from deep2live.acquisition import calibrate
-from deep2live.acquisition.follower import LiveImage
-from deep2live.acquisition.status import burst_line, status_line, warnings
+from deep2live.acquisition.status import status_line, warnings
 from deep2live.gui import preferences
 from deep2live.gui.controller import Controller
-from deep2live.gui.image_panel import ImagePanel
 from deep2live.gui.plan_dialog import PlanDialog
 from deep2live.gui.plots import Plots
 from deep2live.gui.side_panel import SidePanel
 from deep2live.gui.transport import Transport
-from deep2live.gui.volume_bar import VolumeBar
+from deep2live.gui.views import Views
 from deep2live.gui.widgets import STYLE, button, label, row
 from deep2live.hardware.replay import ReplayRig
 
@@ -42,8 +39,6 @@ class MainWindow(QMainWindow):
     def __init__(self, controller: Controller, settings: QSettings) -> None:
         super().__init__()
         self.controller, self._settings = controller, settings
-        self.shown: LiveImage | None = None
-        self.delay_ms, self._volume_due = 0.0, False
         rig = controller.microscope.rig
         self._playhead = rig.playhead if isinstance(rig, ReplayRig) else None
         self.setWindowTitle(
@@ -52,27 +47,14 @@ class MainWindow(QMainWindow):
         self.setStyleSheet(STYLE)
         self.resize(1300, 700)
 
-        self.widefield, self.descattered = (
-            ImagePanel(black_is_zero=False),
-            ImagePanel(black_is_zero=True),
-        )
-        self.descattered.view.setXLink(self.widefield.view)
-        self.descattered.view.setYLink(self.widefield.view)
-        self.side = SidePanel(controller, self.widefield.view.viewRect)
-        self.plots = Plots(self.descattered, controller.microscope.analysis)
+        self.side = SidePanel(controller, lambda: self.views.widefield.view.viewRect())
+        self.views: Views = Views(controller, self.side)
+        self.plots = Plots(self.views.descattered, controller.microscope.analysis)
         self.plan = PlanDialog(controller, self)
         self.transport = Transport(self._playhead, controller.start) if self._playhead else None
-        self.volume_bar, self._showing_volume = VolumeBar(self._show_volume), False
         self.notice, self.status, self.destination = label(), label(), label()
         self.notice.setWordWrap(True)
         self._lay_out()
-        for panel in (self.widefield, self.descattered):
-            self.side.colours.currentTextChanged.connect(panel.set_colours)
-            for handle in panel.histogram.region.lines:
-                handle.sigDragged.connect(lambda: self.side.auto_contrast.setChecked(False))
-        self.side.left_view.currentTextChanged.connect(
-            lambda: self.shown and self._show(self.shown)
-        )
         self._remembered: dict[str, QWidget] = {
             "window": self,
             "split": self._splitter,
@@ -87,7 +69,7 @@ class MainWindow(QMainWindow):
         self._timers = [QTimer(self), QTimer(self)]
         for timer, work, period_ms in zip(
             self._timers,
-            (self._poll_image, self.refresh),
+            (self.views.poll, self.refresh),
             (_IMAGE_POLL_MS, _CONTROLS_POLL_MS),
             strict=True,
         ):
@@ -101,7 +83,7 @@ class MainWindow(QMainWindow):
 
     def _lay_out(self) -> None:
         self._splitter = QSplitter(Qt.Orientation.Vertical)
-        self._splitter.addWidget(row(self.widefield, self.descattered))
+        self._splitter.addWidget(self.views)
         self._splitter.addWidget(self.plots)
         self._splitter.setSizes([500, 130])
         self._splitter.setStretchFactor(0, 1)
@@ -114,7 +96,7 @@ class MainWindow(QMainWindow):
         layout.setContentsMargins(6, 6, 6, 0)
         layout.addLayout(self._build_buttons())
         layout.addWidget(row(scroller, self._splitter), 1)
-        for widget in filter(None, (self.volume_bar, self.transport, self.notice)):
+        for widget in filter(None, (self.transport, self.notice)):
             layout.addWidget(widget)
         self.statusBar().addWidget(self.status, 1)
         self.statusBar().addPermanentWidget(self.destination)
@@ -135,7 +117,7 @@ class MainWindow(QMainWindow):
         self.snapshot = button(
             "Snapshot",
             "Save both views as a TIFF",
-            self._snapshot,
+            self.views.snapshot,
             "Ctrl+S",
         )
         self.open_plan = button("Plan…", "Time-lapse, z-stack and positions", self.plan.show)
@@ -155,7 +137,7 @@ class MainWindow(QMainWindow):
         for widget in (self.live, self.record, self.stop, self.shutter):
             layout.addWidget(widget)
         layout.addStretch()
-        fit = button("Fit", "Show the whole image", self.widefield.fit)
+        fit = button("Fit", "Show the whole image", self.views.widefield.fit)
         folder = button("Folder…", "Choose where recordings go", self._choose_folder)
         badges = [label("simulated", "badge")] if rig.simulated else []
         for widget in (
@@ -169,47 +151,6 @@ class MainWindow(QMainWindow):
         ):
             layout.addWidget(widget)
         return layout
-
-    def _poll_image(self) -> None:
-        run = self.controller.run
-        if run is not None and (image := run.latest) is not None and image is not self.shown:
-            self._show(image)
-            self.delay_ms = 1000 * (time.monotonic() - image.captured_s)
-            self._volume_due = self._playhead is not None
-        volume = self.controller.volume
-        if volume is not None and (volume is not self.volume_bar.volume or self._volume_due):
-            self._volume_due = False
-            self.volume_bar.take(volume)
-        self.volume_bar.setVisible(volume is not None)
-
-    def _show_volume(self, rescale: bool) -> None:
-        self._showing_volume, automatic = True, rescale and self.side.auto_contrast.isChecked()
-        panels = self.widefield, self.descattered
-        for panel, pixels in zip(panels, self.volume_bar.view, strict=True):
-            panel.refresh_histogram_next()
-            panel.show_image(
-                pixels.astype("float32"), self.controller.pixel_um, auto_contrast=automatic
-            )
-        self.widefield.show_saturation(None)
-
-    def _snapshot(self) -> None:
-        if self._showing_volume:
-            self.controller.snapshot(*self.volume_bar.view)
-        elif self.shown is not None:
-            self.controller.snapshot(self.shown.result.widefield, self.shown.displayed)
-
-    def _show(self, image: LiveImage) -> None:
-        self.shown, automatic = image, self.side.auto_contrast.isChecked()
-        self._showing_volume = False
-        name, left = self.side.left_view.currentText(), image.result.widefield
-        calibration = self.controller.microscope.reconstructor.calibration
-        if name == "Raw frame":
-            left = image.last_frame.astype("float32")
-        elif name == "Pattern" and calibration and calibration.shape == left.shape:
-            left = calibration.patterns[image.last_pattern % calibration.count]
-        for panel, pixels in [(self.widefield, left), (self.descattered, image.displayed)]:
-            panel.show_image(pixels, self.controller.pixel_um, auto_contrast=automatic)
-        self.widefield.show_saturation(image.saturated)
 
     def refresh(self) -> None:
         controller, run = self.controller, self.controller.run
@@ -230,17 +171,18 @@ class MainWindow(QMainWindow):
             part.refresh()
         if self.transport is not None:
             self.transport.refresh(
-                self.shown.source_burst if self.shown else None, locked=controller.recording
+                self.views.shown.source_burst if self.views.shown else None,
+                locked=controller.recording,
             )
 
-        self._set_titles()
+        self.views.set_titles()
         cautions, saved = microscope.notes, f"Recordings go to {controller.folder.resolve().name}"
         self.status.setText(microscope.reconstructor.backend)
         if run is not None:
             status = run.status()
-            cautions = warnings(status, self.shown) + cautions
+            cautions = warnings(status, self.views.shown) + cautions
             self.status.setText(
-                status_line(status, microscope.reconstructor.backend, self.delay_ms)
+                status_line(status, microscope.reconstructor.backend, self.views.delay_ms)
             )
             if run.sessions:
                 total = f" of {len(run.plan.steps)}" if run.plan else ""
@@ -259,18 +201,6 @@ class MainWindow(QMainWindow):
             self.dialog.setWindowTitle(report.name)
             self.dialog.setIconPixmap(QPixmap(str(report)))
             self.dialog.open()
-
-    def _set_titles(self) -> None:
-        microscope, left = self.controller.microscope, self.side.left_view.currentText()
-        method = Path(microscope.reconstructor.method).name
-        plain = "Not de-scattered" if microscope.unpatterned else "Mean, not de-scattered"
-        title = {"mean": plain, "deep2live": "De-scattered"}.get(method, f"De-scattered ({method})")
-        if self._showing_volume:
-            left, title = "Raw", f"De-scattered · {self.volume_bar.title}"
-        elif self.shown:
-            title += f" · {burst_line(self.shown)}"
-        self.widefield.title.setText(left)
-        self.descattered.title.setText(title)
 
     def _go_live(self) -> None:
         playhead = self._playhead

@@ -3,13 +3,17 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from deep2live.arrays import Array
 from deep2live.calibration.order import Verdict
+from deep2live.reconstruction.reconstructor import Reconstructor
 from deep2live.reconstruction.volume.geometry import StackGeometry
+from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
 
 FRAME_COLUMNS = ("pattern", "camera_time_s", "host_time_s")
 BURST_COLUMNS = ("verdict", "saturated_share", "stage_z_um", "stage_y_um", "stage_x_um")
@@ -51,3 +55,13 @@ class BurstRecord:
     camera_time_s: Array
     host_time_s: Array
     stage_um: tuple[float, ...] = (math.nan,) * 3  # z, y, x
+
+
+def describe(reconstructor: Reconstructor | VolumeReconstructor) -> dict[str, object]:
+    """The fields of a session that say how its images were made."""
+    return {
+        "software": f"deep2live {version('deep2live')}",
+        "method": Path(reconstructor.method).name,
+        "backend": reconstructor.backend,
+        "model_sha256": reconstructor.model and reconstructor.model.sha256,
+    }

@@ -66,8 +66,8 @@ def test_preview_adjust_record_and_stop(user, microscope, tmp_path):
     assert "simulated" in window.windowTitle()
     assert not Bench.latest.shutter_open
     user.click(window.live)
-    user.sees(lambda: window.shown and "support" in window.descattered.title.text())
-    assert np.array_equal(window.descattered.item.image, window.shown.result.image)
+    user.sees(lambda: window.views.shown and "support" in window.views.descattered.title.text())
+    assert np.array_equal(window.views.descattered.item.image, window.views.shown.result.image)
     assert all(
         part in window.status.text()
         for part in (
@@ -78,20 +78,22 @@ def test_preview_adjust_record_and_stop(user, microscope, tmp_path):
             microscope.reconstructor.backend,
         )
     )
-    assert "order verified · support" in window.descattered.title.text()
+    assert "order verified · support" in window.views.descattered.title.text()
 
-    window.widefield.view.setRange(xRange=(20, 50), yRange=(20, 50))
+    window.views.widefield.view.setRange(xRange=(20, 50), yRange=(20, 50))
     assert np.allclose(
-        window.descattered.view.viewRange(), window.widefield.view.viewRange(), atol=1
+        window.views.descattered.view.viewRange(), window.views.widefield.view.viewRange(), atol=1
     )
-    bar = window.descattered.scale_bar
+    bar = window.views.descattered.scale_bar
     assert bar.text.toPlainText() == f"{bar.size * 0.33:g} µm"
 
-    bright = window.shown.result.widefield.mean()
+    bright = window.views.shown.result.widefield.mean()
     user.type(window.side.em_gain, "150")
-    user.sees(lambda: window.shown.result.widefield.mean() == pytest.approx(bright / 2, rel=0.1))
+    user.sees(
+        lambda: window.views.shown.result.widefield.mean() == pytest.approx(bright / 2, rel=0.1)
+    )
     user.type(window.side.exposure, "4")
-    user.sees(lambda: window.shown.result.widefield.mean() == pytest.approx(bright, rel=0.1))
+    user.sees(lambda: window.views.shown.result.widefield.mean() == pytest.approx(bright, rel=0.1))
 
     user.click(window.record)
     user.sees(lambda: window.controller.run.status().recorded_bursts >= 2)
@@ -110,7 +112,7 @@ def test_a_frozen_window_does_not_hold_up_capture(user, microscope, tmp_path):
     wait_until(
         lambda: window.controller.run and not window.controller.run.running
     )  # Qt gets no turn
-    assert window.shown is None
+    assert window.views.shown is None
     assert open_session(tmp_path / "s.zarr").burst_count == 20
 
 
@@ -129,14 +131,14 @@ def test_an_error_is_a_sentence_and_the_window_stays_usable(user, microscope):
     user.sees(lambda: "Check its cable" in window.notice.text() and not window.live.isChecked())
     Bench.latest.faults = Faults()
     user.click(window.live)
-    user.sees(lambda: window.shown and not window.notice.text())
+    user.sees(lambda: window.views.shown and not window.notice.text())
 
 
 def test_an_unsupported_image_is_called_so(user, mock_rig):
     window = user.open(Microscope(mock_rig(PeakPhotons=0)))
     user.click(window.live)
     user.sees(lambda: "do not trust this image" in window.notice.text())
-    assert "order unknown" in window.descattered.title.text()
+    assert "order unknown" in window.views.descattered.title.text()
 
 
 def test_a_whole_experiment(user, mock_rig, tmp_path):
@@ -155,7 +157,7 @@ def test_a_whole_experiment(user, mock_rig, tmp_path):
 
     user.type(side.pre_trigger, "0.5")
     user.click(window.live)
-    user.sees(lambda: window.shown and "open" in window.shutter.text())
+    user.sees(lambda: window.views.shown and "open" in window.shutter.text())
     user.click(side.jogs["z+"])
     user.sees(lambda: "z 2.0" in side.position.text())
     assert Bench.latest.scene.stage_um == (2, 0, 0)
@@ -163,7 +165,7 @@ def test_a_whole_experiment(user, mock_rig, tmp_path):
     for x, y in [(30, 20), (100, 70)]:
         user.click(window.plots.add)
         roi = microscope.analysis.rois[-1]
-        user.drag(window.descattered, (roi.x, roi.y), (x, y))
+        user.drag(window.views.descattered, (roi.x, roi.y), (x, y))
         roi = microscope.analysis.rois[-1]
         assert (roi.x, roi.y) == pytest.approx((x, y), abs=1)
     window.plots.quantity.setCurrentText("F")
@@ -207,13 +209,19 @@ def test_a_whole_experiment(user, mock_rig, tmp_path):
         assert list(window.plots.regions) == ["region 1", "region 2"]
         assert window.plots.quantity.currentText() == "F"  # remembered
         user.click(window.live)
-        user.sees(lambda: window.shown and window.shown.source_burst == session.burst_count - 1)
+        user.sees(
+            lambda: (
+                window.views.shown and window.views.shown.source_burst == session.burst_count - 1
+            )
+        )
         window.export.menu().actions()[0].trigger()
         user.sees(lambda: "Exported" in window.notice.text())
         window.controller.close()
     rows = list(csv.DictReader(recording.with_suffix(".csv").read_text("utf-8-sig").splitlines()))
     assert len(rows) == session.burst_count
-    assert float(rows[-1]["F region 2"]) == pytest.approx(window.shown.fluorescence["region 2"])
+    assert float(rows[-1]["F region 2"]) == pytest.approx(
+        window.views.shown.fluorescence["region 2"]
+    )
     assert [row["events"].endswith("s: =puff") for row in rows].count(True) == 1
 
 
@@ -221,33 +229,37 @@ def test_camera_and_display_controls(user, microscope, tmp_path):
     window = user.open(microscope)
     side = window.side
     user.click(window.live)
-    user.sees(lambda: window.shown)
+    user.sees(lambda: window.views.shown)
     side.patterns.setCurrentText("8")
-    user.sees(lambda: len(window.shown.record.order) == 8 and window.shown.result.supported)
+    user.sees(
+        lambda: len(window.views.shown.record.order) == 8 and window.views.shown.result.supported
+    )
     side.binning.setCurrentText("2")
-    user.sees(lambda: window.shown.displayed.shape == (48, 64))
-    window.widefield.view.setRange(xRange=(20, 44), yRange=(12, 36), padding=0)
+    user.sees(lambda: window.views.shown.displayed.shape == (48, 64))
+    window.views.widefield.view.setRange(xRange=(20, 44), yRange=(12, 36), padding=0)
     user.click(side.crop)
-    user.sees(lambda: window.shown.displayed.size < 48 * 32)
+    user.sees(lambda: window.views.shown.displayed.size < 48 * 32)
     user.click(side.uncrop)
-    user.sees(lambda: window.shown.displayed.shape == (48, 64))
+    user.sees(lambda: window.views.shown.displayed.shape == (48, 64))
 
     side.left_view.setCurrentText("Raw frame")
-    assert np.array_equal(window.widefield.item.image, window.shown.last_frame)
+    assert np.array_equal(window.views.widefield.item.image, window.views.shown.last_frame)
     side.left_view.setCurrentText("Pattern")
     patterns = microscope.reconstructor.calibration.patterns
-    assert np.array_equal(window.widefield.item.image, patterns[window.shown.last_pattern])
+    assert np.array_equal(
+        window.views.widefield.item.image, patterns[window.views.shown.last_pattern]
+    )
     side.colours.setCurrentText("green")
-    assert tuple(window.descattered.histogram.getLookupTable(n=4)[-1][:3]) == (0, 255, 64)
+    assert tuple(window.views.descattered.histogram.getLookupTable(n=4)[-1][:3]) == (0, 255, 64)
     user.click(window.plots.profile)
     user.sees(lambda: window.plots.profile_curve.yData is not None)
     user.click(window.snapshot)
     user.sees(lambda: "Saved snapshot" in window.notice.text())
     assert tifffile.imread(next(tmp_path.glob("snapshot*"))).shape == (2, 48, 64)
 
-    assert not window.widefield.saturation.isVisible()
+    assert not window.views.widefield.saturation.isVisible()
     user.type(side.exposure, "60")
-    user.sees(window.widefield.saturation.isVisible)
+    user.sees(window.views.widefield.saturation.isVisible)
 
 
 def test_stop_turns_the_light_off_while_calibrating(user, microscope):
@@ -264,7 +276,7 @@ def test_escape_closes_the_shutter(user, microscope, qtbot):
     window = user.open(microscope)
     window.activateWindow()
     user.click(window.live)
-    user.sees(lambda: window.isActiveWindow() and window.shown)
+    user.sees(lambda: window.isActiveWindow() and window.views.shown)
     qtbot.keyClick(window.side.notes, Qt.Key.Key_Escape)
     assert not Bench.latest.shutter_open
 
@@ -275,43 +287,49 @@ def test_replay_controls(user, recorded):
         transport = window.transport
         assert window.side.em_gain.value() == 300  # as recorded
         user.click(transport.step)
-        user.sees(lambda: window.shown and transport.pause.isChecked())
-        assert window.shown.source_burst == 0
+        user.sees(lambda: window.views.shown and transport.pause.isChecked())
+        assert window.views.shown.source_burst == 0
         transport.slider.triggerAction(transport.slider.SliderAction.SliderToMaximum)
-        user.sees(lambda: window.shown.source_burst == 4)
+        user.sees(lambda: window.views.shown.source_burst == 4)
         transport.loop.setChecked(True)
         user.click(transport.pause)
-        user.sees(lambda: window.shown.burst > 12)
+        user.sees(lambda: window.views.shown.burst > 12)
         window.controller.close()
 
 
 def test_an_unpatterned_stack_is_shown_by_plane_and_projected(user, mock_rig, tmp_path):
     window = user.open(Microscope(mock_rig("stages.settle_ms = 0", DepthSL=0.7)))
     user.click(window.live)
-    user.sees(lambda: window.shown)
+    user.sees(lambda: window.views.shown)
     window.side.patterns.setCurrentText("none")
-    user.sees(lambda: "Not de-scattered · frame" in window.descattered.title.text())
+    user.sees(lambda: "Not de-scattered · frame" in window.views.descattered.title.text())
     user.click(window.open_plan)
     user.type(window.plan.first_depth, "30")
     user.click(window.plan.check)
     user.sees(window.plan.run.isEnabled)
     user.click(window.plan.run)
-    user.sees(lambda: window.volume_bar.isVisible() and not window.controller.run.running)
+    user.sees(lambda: window.views.volume_bar.isVisible() and not window.controller.run.running)
     session = open_session(window.controller.last_sessions[0])
     assert session.info.volume.depth_um == 30
-    user.sees(lambda: "projection" in window.descattered.title.text())
-    assert np.array_equal(window.descattered.item.image, session.reconstruction[0, 0].max(axis=0))
-    window.volume_bar.slider.triggerAction(window.volume_bar.slider.SliderAction.SliderToMinimum)
-    assert np.array_equal(window.descattered.item.image, session.image(0))
-    assert np.array_equal(window.widefield.item.image, session.burst(0)[0])
+    user.sees(lambda: "projection" in window.views.descattered.title.text())
+    assert np.array_equal(
+        window.views.descattered.item.image, session.reconstruction[0, 0].max(axis=0)
+    )
+    window.views.volume_bar.slider.triggerAction(
+        window.views.volume_bar.slider.SliderAction.SliderToMinimum
+    )
+    assert np.array_equal(window.views.descattered.item.image, session.image(0))
+    assert np.array_equal(window.views.widefield.item.image, session.burst(0)[0])
 
     window.side.patterns.setCurrentText("32")
     user.click(window.live)
-    user.sees(lambda: "order verified" in window.descattered.title.text())
-    assert not window.volume_bar.isVisible()
+    user.sees(lambda: "order verified" in window.views.descattered.title.text())
+    assert not window.views.volume_bar.isVisible()
     window.controller.close()
     with ReplayRig(session, math.inf) as rig:
         window = user.open(Microscope(rig))
         user.click(window.live)
-        user.sees(lambda: window.shown and "projection" in window.descattered.title.text())
+        user.sees(
+            lambda: window.views.shown and "projection" in window.views.descattered.title.text()
+        )
         window.controller.close()

@@ -46,7 +46,7 @@ class StackGeometry(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         """What was assumed, and where the stack lies outside the shipped model's training."""
         notes = [
             f"The {title} is not known, so {getattr(self, name):g} µm is assumed. "
-            f"Give --{name.replace('_', '-')} if it differs."
+            f"If it differs, set {name} (--{name.replace('_', '-')})."
             for name, title in (("pixel_um", "pixel size"), ("step_um", "z step"))
             if name not in self.model_fields_set
         ]
