@@ -2,6 +2,7 @@
 # The work that needs an NVIDIA GPU, from a checkout with the dependencies of .[test,train,gpu].
 #   tools/on_gpu.sh check    FOLDER            test and time both GPU back ends
 #   tools/on_gpu.sh train    FOLDER [MINUTES]  fine-tune the shipped model
+#   tools/on_gpu.sh volume   FOLDER [MINUTES]  fine-tune the z-stack model, and train its paper's network
 #   tools/on_gpu.sh baseline FOLDER [MINUTES]  train the paper's networks at full size, each that long
 # Training resumes from the checkpoints in FOLDER, so it can be done in short turns.
 set -eu
@@ -19,9 +20,15 @@ train)
     --fine-tune deep2live --learning-rate 0.0005 --batch-px 524288 --workers "$workers" --seed 1
   python -m deep2live evaluate --method deep2live --method "$folder/deep2live.onnx" | tee "$folder/scores.txt"
   ;;
+volume)
+  OMP_NUM_THREADS=1 sh tools/train_volume_model.sh -o "$folder/volume.onnx" --minutes "${3:-4}" \
+    --fine-tune deep2live --learning-rate 0.0005 --batch-px 3276800 --workers "$workers" --seed 1
+  OMP_NUM_THREADS=1 python -m deep2live train -o "$folder/volume-paper.onnx" --minutes "${3:-4}" \
+    --architecture volume-paper --workers "$workers"
+  ;;
 baseline)
   OMP_NUM_THREADS=1 python tools/compare_with_paper.py "$folder/baseline" --minutes "${3:-8}" \
     --side-px 256 --batch 10 --workers "$workers" | tee "$folder/baseline.md"
   ;;
-*) echo "Choose check, train or baseline." >&2 && exit 2 ;;
+*) echo "Choose check, train, volume or baseline." >&2 && exit 2 ;;
 esac

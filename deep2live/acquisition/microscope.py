@@ -176,6 +176,8 @@ class Microscope:
         ring_bursts = self.size.ring_bursts(self.pre_trigger_s)
         if self.rig.is_replay:  # it waits for its readers, so it needs no room for a stall
             ring_bursts = ring.MIN_BURSTS
+        if count := Limit(bursts, duration_s, plan).burst_count:
+            ring_bursts = min(ring_bursts, count + 1)
         with device_errors():
             self.rig.stages.read()
             setup = RunSetup(

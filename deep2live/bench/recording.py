@@ -15,7 +15,8 @@ from deep2live.hardware.mock.bench import Bench
 from deep2live.hardware.profile import load_profile
 from deep2live.hardware.rig import Rig
 
-_RIVALS = {"tensorstore": "tensorstore", "acquire-zarr": "acquire_zarr"}  # and their modules
+_CHUNK_FRAMES = (1, 32)  # its default, and one burst like ours, which is quicker
+_BACKENDS = {"tensorstore": "tensorstore", "acquire-zarr": "acquire_zarr"}  # and their modules
 _BACKLOG_FRAMES = 256
 
 
@@ -37,39 +38,43 @@ def set_frame_rate(rig: Rig, frames_per_s: float) -> None:
 
 
 def recording(folder: Path, side_px: int, burst_count: int, rounds: int) -> Iterator[Row]:
-    rivals = [
-        name for name, module in _RIVALS.items() if find_spec("ome_writers") and find_spec(module)
+    """From the first exposure until the files are closed. The camera waits for its reader."""
+    backends = [
+        name for name, module in _BACKENDS.items() if find_spec("ome_writers") and find_spec(module)
     ]
-    rates: dict[str, list[float]] = {name: [] for name in ("deep2live", *rivals)}
     with load_rig(side_px) as rig:
-        microscope = Microscope(rig, method="mean")
+        microscope, bench = Microscope(rig, method="mean"), Bench.latest
         set_frame_rate(rig, 1e5)
-        Bench.latest.reader_is_behind = lambda: rig.core.getRemainingImageCount() > _BACKLOG_FRAMES
-        microscope.prepare()
-        frame_count = burst_count * microscope.pattern_count
-        for name in list(rates) * rounds:
+        bench.reader_is_behind = lambda: rig.core.getRemainingImageCount() > _BACKLOG_FRAMES
+        microscope.start(1).wait()  # renders the frames
+
+        def frames_per_s(rival: tuple[str, int] | None, bursts: int) -> float:
+            frame_count = bursts * microscope.pattern_count
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 output = Path(scratch) / "bench.ome.zarr"
-                if name == "deep2live":
-                    microscope.start(burst_count, output=output).wait()
+                if rival is None:
+                    microscope.start(bursts, output=output).wait()
                 else:
-                    _record_with_mda(rig, name, frame_count, output)
-                rates[name].append(frame_count / (time.monotonic() - Bench.latest.sequence_start_s))
-    medians = {name: statistics.median(values) for name, values in rates.items()}
-    best = max(rivals, key=medians.__getitem__, default=None)
-    note = (
-        f"MDA engine, ome-writers on {best}" if best else "The alternative needs the `bench` extra."
-    )
-    yield Row(
-        f"Recording {side_px} x {side_px}, order check on",
-        medians["deep2live"],
-        "frames/s",
-        medians.get(best or ""),
-        note,
-    )
+                    _record_with_mda(rig, *rival, frame_count, output)
+                return frame_count / (time.monotonic() - bench.sequence_start_s)
+
+        trial_bursts = max(burst_count // 20, 1)
+        rivals = [
+            max(((name, chunk) for name in backends), key=lambda r: frames_per_s(r, trial_bursts))
+            for chunk in (_CHUNK_FRAMES if backends else ())
+        ]
+        rates = [[frames_per_s(r, burst_count) for r in (None, *rivals)] for _ in range(rounds)]
+    ours, *theirs = map(statistics.median, zip(*rates, strict=True))
+    work = f"Recording {side_px} x {side_px}, order check on"
+    for (backend, chunk), rate in zip(rivals, theirs, strict=True):
+        yield Row(work, ours, "frames/s", rate, f"MDA engine on {backend}, {chunk} per chunk.")
+    if not rivals:
+        yield Row(work, ours, "frames/s", note="The alternative needs the `bench` extra.")
 
 
-def _record_with_mda(rig: Rig, backend: str, frame_count: int, output: Path) -> None:
+def _record_with_mda(
+    rig: Rig, backend: str, chunk_frames: int, frame_count: int, output: Path
+) -> None:
     import useq
     from ome_writers import AcquisitionSettings
 
@@ -80,8 +85,9 @@ def _record_with_mda(rig: Rig, backend: str, frame_count: int, output: Path) -> 
     rig.dmd.arm()
     try:
         rig.shutter.open(unless=threading.Event())
-        # One chunk per burst, like ours, is its quickest setting.
-        rig.core.mda.run(sequence, output=settings, dimension_overrides={"t": {"chunk_size": 32}})
+        rig.core.mda.run(
+            sequence, output=settings, dimension_overrides={"t": {"chunk_size": chunk_frames}}
+        )
     finally:
         rig.shutter.close()
         rig.dmd.disarm()

@@ -37,7 +37,7 @@ class PatternDesign(BaseModel, frozen=True, extra="forbid"):
         """The set (pattern, y, x), with square cells of `cell_px` pixels."""
         rows, columns = ((np.arange(size) / cell_px).astype(int) for size in shape)
         cells = self.cells((rows[-1] + 1, columns[-1] + 1))
-        return np.ascontiguousarray(cells[:, rows][:, :, columns])
+        return cells.take(columns, axis=2).take(rows, axis=1)
 
 
 class DmdPatterns(BaseModel, frozen=True, extra="forbid"):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tomllib
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -168,6 +169,10 @@ def test_the_examples_in_the_docs_work(recorded, tmp_path, monkeypatch):
     exec(blocks("experiments.md", "python")[0], names)
     assert names["measured"].fluorescence.shape == (4, 1)
     assert len(Plan.from_text(blocks("experiments.md", "yaml")[0], {"z": 0}).steps) == 120
+    tifffile.imwrite("stack.tif", np.random.default_rng(0).poisson(9, (5, 20, 24)).astype("u2"))
+    exec(blocks("volumes.md", "python")[0], names)
+    assert names["volume"].shape == (5, 20, 24)
+    assert names["run"].volume.descattered.shape == (5, 256, 256)
     assert Physics(**tomllib.loads(blocks("training.md", "toml")[0])) == Physics()
 
 
@@ -197,3 +202,18 @@ def test_headless_pre_trigger_events_regions_and_notes(tmp_path):
         "reward",
     )
     assert session.raw.shape[1] == 16
+
+
+def test_bench_measures_each_part_and_leaves_nothing(tmp_path):
+    report = json.loads(cli("bench", "--quick", "--json", "--folder", tmp_path).stdout)
+    rows = {row["work"].split(",")[0]: row for row in reversed(report["rows"])}
+    assert {"Burst to image", "Z-stack", "Everything at once", "--help"} <= set(rows)
+    timed = rows["Burst to image"]
+    assert timed["value"] > 0
+    if find_spec("torch"):
+        assert timed["ratio"] == timed["alternative"] / timed["value"]
+    if find_spec("ome_writers"):
+        timed = rows["Recording 256 x 256"]
+        assert timed["ratio"] == timed["value"] / timed["alternative"]
+    assert all(row["note"] for row in report["rows"] if row["value"] is None)
+    assert list(tmp_path.iterdir()) == []

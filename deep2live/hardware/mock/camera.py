@@ -38,6 +38,7 @@ class MockCamera(CameraDevice):
         self._exposure_ms, self._binning = 17.8, 1
         self._roi: tuple[int, int, int, int] | None = None
         self._rendered: dict[int, tuple[Array, Counts]] = {}
+        self._rendered_with: object = None
         for name, (field, parse, allowed) in _SCENE_PROPERTIES.items():
             self._register_scene_property(name, field, parse, allowed)
         self.register_property(
@@ -121,7 +122,9 @@ class MockCamera(CameraDevice):
         bench, faults = self._bench, self._bench.faults
         prerendered = self.get_property_value("Mode") == "prerendered"
         counted = self.get_property_value("FrameCounter") == "on"
-        self._rendered.clear()
+        settings = bench.scene, self._sensor, self._exposure_ms, self._binning, self._roi
+        if settings != self._rendered_with or not prerendered:
+            self._rendered, self._rendered_with = {}, settings
         # Calibrating should not keep anyone waiting, so the thin layer is read out at once.
         period_s = 0 if bench.scene.slide == "thin-layer" else self._exposure_ms / 1000
         start_s, exposure_number = time.monotonic(), 0

@@ -6,7 +6,6 @@ from typing import Any
 
 import h5py
 import numpy as np
-import scipy.io
 
 from deep2live.arrays import Array
 from deep2live.calibration.calibration import MIN_SIZE_PX
@@ -47,6 +46,8 @@ def open_hdf5(path: Path, variable: str | None, option: str, *, matlab: bool = F
 
 
 def open_matlab(path: Path, variable: str | None, option: str) -> Source:
+    import scipy.io  # slow to import, and every command comes through this package
+
     if h5py.is_hdf5(path):
         return open_hdf5(path, variable, option, matlab=True)
     variables = dict(_leaves("", scipy.io.loadmat(path, simplify_cells=True)))
