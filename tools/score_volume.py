@@ -83,6 +83,8 @@ def main() -> None:
     parser.add_argument("--model", type=Path)
     parser.add_argument("--depth-um", type=float, default=14)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--peak-photons", type=float, help="Use this light level instead.")
+    parser.add_argument("--smooth-px", type=float, default=0, help="Blur the stack's noise away.")
     options = parser.parse_args()
     with open_source(options.stack) as source:
         truth, pixel_um, step_um = (
@@ -90,6 +92,7 @@ def main() -> None:
             source.pixel_um,
             source.step_um,
         )
+    truth = ndimage.gaussian_filter(truth, options.smooth_px, axes=(1, 2))
     geometry = StackGeometry(pixel_um=pixel_um, step_um=step_um, depth_um=options.depth_um)
     optics = two_gaussian.PAPER_OPTICS.model_copy(update={"pixel_um": pixel_um})
     depths_sl = geometry.depths_sl(len(truth))
@@ -102,15 +105,19 @@ def main() -> None:
     spines, real = marks[near(marks, in_truth)], np.concatenate([marks, in_truth])
     print(f"The truth shows {len(spines)} of {len(marks)} marks, among {len(in_truth)} spots.")
 
+    smooth = ndimage.gaussian_filter(truth, (0.5, 1.5, 1.5))
+    is_dark = smooth - np.median(smooth, axis=(1, 2), keepdims=True) < 0.01 * truth.max()
+
     def expose(peak_photons: float, seed: int) -> Array:
         expected = light * (peak_photons / light.max())
         return np.random.default_rng(seed).poisson(expected).astype(np.float32)
 
     low, high = 4.0, 4096.0
-    for seed in range(8):
+    for seed in range(0 if options.peak_photons else 8):
         peak_photons = (low * high) ** 0.5
         found = near(spines, detect(expose(peak_photons, 100 + seed), pixel_um)).mean()
         low, high = (peak_photons, high) if found < 0.5 else (low, peak_photons)
+    peak_photons = options.peak_photons or peak_photons
     print(f"The brightest voxel gets {peak_photons:.1f} photons.")
 
     reconstruct, rows = VolumeReconstructor(options.model), {}
@@ -126,12 +133,14 @@ def main() -> None:
         }
         for name, result in results.items():
             spots = detect(result, pixel_um)
-            row = near(spines, spots).mean(), (~near(spots, real)).sum(), len(spots)
+            false = spots[~near(spots, real)]
+            in_dark = is_dark[tuple(np.rint(false / (1, pixel_um, pixel_um)).astype(int).T)].sum()
+            row = near(spines, spots).mean(), len(spots), len(false), in_dark
             rows.setdefault(name, []).append((*row, psnr_db(result, truth)))
     print(f"Richardson-Lucy's best iteration: {iterations}. Means of {options.seeds} noise draws:")
+    print(f"{'':26} found   spots   false  in dark  PSNR, dB")
     for name, values in rows.items():
-        found, false, spots, score = np.mean(values, axis=0)
-        print(f"{name:26} {found:6.1%} found, {false:4.0f} of {spots:4.0f} false, {score:.2f} dB")
+        print(f"{name:25}", "{:6.1%} {:7.0f} {:7.0f} {:8.0f} {:9.2f}".format(*np.mean(values, 0)))
 
 
 if __name__ == "__main__":

@@ -102,10 +102,7 @@ def _detect(light: Floats, rng: Generator) -> Floats:
 
 def _random_truth(conditions: Conditions, view: View, rng: Generator) -> Floats:
     for _ in range(100):
-        if conditions.specimens:
-            choice = conditions.specimens[int(rng.integers(len(conditions.specimens)))]
-        else:
-            choice = str(rng.choice(list(_DEFAULT_MIX), p=list(_DEFAULT_MIX.values())))
+        choice = conditions.choose_specimen(_DEFAULT_MIX, rng)
         if isinstance(choice, Stack):
             z, y, x = rng.uniform(-0.3, 0.3, 3) * choice.extent_um
             truth = choice.render(View(view.shape, view.pixel_um, (z, y, x), view.defocus_um))

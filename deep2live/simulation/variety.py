@@ -40,6 +40,11 @@ class Conditions:
     optics: Optics | None = None
     tissue: Tissue | None = None
 
+    def choose_specimen(self, default_mix: dict[str, float], rng: Generator) -> str | Stack:
+        if self.specimens:
+            return self.specimens[int(rng.integers(len(self.specimens)))]
+        return str(rng.choice(list(default_mix), p=list(default_mix.values())))
+
     def describe(self) -> dict[str, object]:
         """For a model's record. None stands for the full random range."""
         names = [s if isinstance(s, str) else f"stack {s.voxels.shape}" for s in self.specimens]
@@ -142,10 +147,7 @@ def _random_illumination(shape: Shape, rng: Generator) -> Floats:
 def random_volume(conditions: Conditions, view: View, rng: Generator) -> Floats:
     """A specimen (plane, y, x) with something in view."""
     for _ in range(100):
-        if conditions.specimens:
-            choice = conditions.specimens[int(rng.integers(len(conditions.specimens)))]
-        else:
-            choice = str(rng.choice(list(_DEFAULT_MIX), p=list(_DEFAULT_MIX.values())))
+        choice = conditions.choose_specimen(_DEFAULT_MIX, rng)
         if isinstance(choice, Stack):
             volume = _from_stack(choice, view, rng)
         else:
