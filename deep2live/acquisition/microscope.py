@@ -86,11 +86,14 @@ class Microscope:
         return measured
 
     @property
+    def descatterer(self) -> Reconstructor | VolumeReconstructor:
+        """What makes the prepared run's stored images."""
+        return (self._geometry and self.volumes) or self.reconstructor
+
+    @property
     def notes(self) -> list[str]:
         """What a user should know before the light goes on. Call `prepare` first."""
-        notes = [
-            (self.volumes if self.unpatterned and self.volumes else self.reconstructor).backend_note
-        ]
+        notes = [self.descatterer.backend_note]
         if self.rig.shutter.label is None and not self.rig.is_replay:
             notes.append(NO_SHUTTER)
         if self.calibration is None and not self.unpatterned:
@@ -197,7 +200,7 @@ class Microscope:
 
     def _session_info(self, plan: Plan | None) -> SessionInfo:
         rig = self.rig
-        fields = describe((self._geometry and self.volumes) or self.reconstructor) | {
+        fields = describe(self.descatterer) | {
             "volume": self._geometry,
             "pattern_count": self.pattern_count,
             "shape": rig.camera.shape,

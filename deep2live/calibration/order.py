@@ -106,7 +106,7 @@ class OrderTracker:
         count = len(counted)
         before = counted[0] - 1 if self._last_counted is None else self._last_counted
         self._last_counted = int(counted[-1])
-        counter_jumped = bool((np.diff(counted, prepend=before) % count != 1).any())
+        counter_jumped = bool(((np.diff(counted, prepend=before) - 1) % count).any())
         assumed = (counted + self.offset) % count
         if evidence is None:
             return OrderCheck(assumed, Verdict.SLIPPED if counter_jumped else Verdict.UNKNOWN)

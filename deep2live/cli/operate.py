@@ -30,7 +30,7 @@ def operate(
     every_frame: bool | None = None,
 ) -> None:
     microscope.prepare(limit.bursts, limit.duration_s, output, limit.plan)
-    reconstructor, rig = microscope.volumes or microscope.reconstructor, microscope.rig
+    reconstructor, rig = microscope.descatterer, microscope.rig
     say(
         f"deep2live: {'simulated data, ' * rig.simulated}method {reconstructor.method} on "
         f"{reconstructor.backend}."

@@ -177,12 +177,12 @@ class MainWindow(QMainWindow):
 
         self.views.set_titles()
         cautions, saved = microscope.notes, f"Recordings go to {controller.folder.resolve().name}"
-        self.status.setText(microscope.reconstructor.backend)
+        self.status.setText(microscope.descatterer.backend)
         if run is not None:
             status = run.status()
             cautions = warnings(status, self.views.shown) + cautions
             self.status.setText(
-                status_line(status, microscope.reconstructor.backend, self.views.delay_ms)
+                status_line(status, microscope.descatterer.backend, self.views.delay_ms)
             )
             if run.sessions:
                 total = f" of {len(run.plan.steps)}" if run.plan else ""

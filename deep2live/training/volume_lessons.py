@@ -29,7 +29,7 @@ class VolumeLessons:
 
     def simulate(self, size: Size, rng: Generator) -> list[Pair]:
         stack = random_stack(self.conditions, _SIMULATED, rng)
-        measured = _random_outline(rng)
+        measured = _random_outline(stack.truth, rng)
         floor = Floor.estimate(stack.photons, measured)
         above = (stack.photons - np.float32(floor.counts)) * measured
         told_sl = stack.told.depths_sl(len(above))
@@ -51,14 +51,17 @@ class VolumeLessons:
         return stacked([_crop(example, rng) for example in examples])
 
 
-def _random_outline(rng: Generator) -> Array:
+def _random_outline(truth: Array, rng: Generator) -> Array:
     """Mostly none; else a ragged region, or a stack of only a few planes."""
     measured = np.ones(_SIMULATED, bool)
     chance = rng.random()
-    if chance < 0.2:
-        field = smooth_field(_SIMULATED[1:], rng.uniform(60, 150), rng)
-        measured &= field > np.quantile(field, rng.uniform(0.1, 0.6))
-    elif chance < 0.25:
+    if chance < 0.3:
+        fields = [smooth_field(_SIMULATED[1:], rng.uniform(60, 150), rng) for _ in range(4)]
+        share, light = rng.uniform(0.1, 0.6), truth.sum(axis=0)
+        regions = [field > np.quantile(field, share) for field in fields]
+        # The hard case is a bright neighbour just outside, whose halo would draw the outline.
+        measured &= min(regions[: rng.choice([1, 4])], key=lambda inside: light[inside].sum())
+    elif chance < 0.34:
         first = int(rng.integers(6, 10))
         measured[:first] = measured[first + rng.integers(1, 8) :] = False
     return measured
@@ -76,7 +79,7 @@ def _crop(example: Pair, rng: Generator) -> Pair:
         )
         for z, y, x in corners
     ]
-    return max(crops, key=lambda crop: float(crop[1][:, ::2, ::4, ::4].float().mean()))
+    return max(crops, key=lambda crop: float(crop[0][:, front_end.HALO_FEATURE].float().mean()))
 
 
 @dataclass(frozen=True)

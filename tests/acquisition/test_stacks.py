@@ -20,13 +20,13 @@ from deep2live.storage.formats import open_source
 
 from helpers import cli, small_profile, wait_until
 
-SHALLOW = {"Specimen": "twigs", "DepthSL": 0.7, "PeakPhotons": 400}
+SHALLOW = {"Specimen": "twigs", "DepthSL": 1.5, "PeakPhotons": 100}
 STACK = "z_plan: {range: 10, step: 1}"
 
 
 def acquire(rig, folder, text=STACK):
     microscope = Microscope(rig, unpatterned=True)
-    microscope.depth_um = 30
+    microscope.depth_um = 70
     return microscope.start(output=folder / "s.zarr", plan=microscope.plan(text))
 
 
@@ -37,8 +37,9 @@ def test_a_stack_is_stored_raw_and_descattered(mock_rig, tmp_path, mode):
     session, truth = open_session(tmp_path / "s.zarr"), Bench.latest.imager.truth()
     assert session.raw.shape == session.reconstruction.shape == (1, 1, 11, 96, 128)
     assert (session.info.method, session.info.complete) == ("volume", True)
+    assert run.status().flagged_bursts == 0
     raw, stored = session.raw[0, 0], zarr.open_array(session.path / "reconstruction/0")[0, 0]
-    expected = VolumeReconstructor()(raw, pixel_um=0.33, step_um=1, depth_um=30)
+    expected = VolumeReconstructor()(raw, pixel_um=0.33, step_um=1, depth_um=70)
     assert np.array_equal(stored, expected)
     assert np.array_equal(run.volume.descattered, expected)
     assert score(stored[5], truth).psnr_db > score(raw[5] - 300.0, truth).psnr_db + 4

@@ -28,12 +28,11 @@ def tools(depth_sl):
 class Camera:
     """Fresh noise on any sequence of patterns; -1 is a dark frame."""
 
-    def __init__(self, depth_sl, seed):
+    def __init__(self, depth_sl, seed, kind=None):
         experiment, self.matcher, self.reconstruct = tools(depth_sl)
         self.rng, rig = np.random.default_rng(seed), experiment.rig
-        volume = experiment.draw(list(anatomy.KINDS)[seed // 5 % 5], self.rng).render(
-            experiment.view
-        )
+        kind = kind or list(anatomy.KINDS)[seed // 5 % len(anatomy.KINDS)]
+        volume = experiment.draw(kind, self.rng).render(experiment.view)
         photons = rig.model.project(rig.excitation, volume)
         self._photons = np.concatenate(
             [photons * experiment.brightest_photons / photons.max(), 0 * photons[:1]]
@@ -130,7 +129,7 @@ def test_light_without_patterns_is_unknown_and_never_flagged(count, photons):
 
 
 def test_a_dmd_that_never_moves_is_noticed():
-    camera = Camera(4, 10)
+    camera = Camera(4, 10, "vessels")
     check = OrderTracker().check(COUNTED, camera.matcher.weigh(camera.burst(np.full(32, 7))))
     assert check.dmd_stopped
     assert (check.order == 7).all()

@@ -311,6 +311,7 @@ def test_an_unpatterned_stack_is_shown_by_plane_and_projected(user, mock_rig, tm
     user.sees(lambda: window.views.volume_bar.isVisible() and not window.controller.run.running)
     session = open_session(window.controller.last_sessions[0])
     assert session.info.volume.depth_um == 30
+    user.sees(lambda: window.status.text().endswith(f"bursts 0 · {session.info.backend}"))
     user.sees(lambda: "projection" in window.views.descattered.title.text())
     assert np.array_equal(
         window.views.descattered.item.image, session.reconstruction[0, 0].max(axis=0)

@@ -119,12 +119,13 @@ def test_cores_cover_a_stack_once_and_keep_their_margins(length, rule):
 
 @pytest.mark.parametrize("offset", [0, 100])
 def test_an_outline_leaves_no_edge(reconstruct, offset):
-    truth = specimen()
+    truth = specimen((20, 300, 250))
     raw = measure(truth, offset=offset)
-    inside = np.hypot(*np.ogrid[-80:80, -88:88]) < 60
+    inside = np.hypot(*np.ogrid[-150:150, -125:125]) < 90
     whole, outlined = reconstruct(raw, **VOXEL), reconstruct(raw * inside, **VOXEL)
     assert not outlined[:, ~inside].any()
     rim = inside & ~ndimage.binary_erosion(inside, iterations=3)
+    assert truth[:, rim].max() > 0.3  # the outline cuts through dendrites
     empty = rim & (ndimage.maximum_filter(truth, (3, 7, 7)) < 0.02)
     assert np.percentile(outlined[empty], 99) < 0.015 * whole.max()
     assert np.corrcoef(outlined[:, rim].ravel(), whole[:, rim].ravel())[0, 1] > 0.95
