@@ -85,6 +85,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--peak-photons", type=float, help="Use this light level instead.")
     parser.add_argument("--smooth-px", type=float, default=0, help="Blur the stack's noise away.")
+    parser.add_argument("--at-heads", action="store_true", help="Move marks to the truth's spots.")
     options = parser.parse_args()
     with open_source(options.stack) as source:
         truth, pixel_um, step_um = (
@@ -103,6 +104,10 @@ def main() -> None:
     marks = np.loadtxt(options.spines, delimiter=",", skiprows=1)[:, ::-1]
     in_truth = detect(truth, pixel_um)
     spines, real = marks[near(marks, in_truth)], np.concatenate([marks, in_truth])
+    if options.at_heads:  # marks are often set at a spine's tip, well off the centre of its head
+        spines = in_truth[
+            spatial.distance.cdist(spines / (2, 1, 1), in_truth / (2, 1, 1)).argmin(1)
+        ]
     print(f"The truth shows {len(spines)} of {len(marks)} marks, among {len(in_truth)} spots.")
 
     smooth = ndimage.gaussian_filter(truth, (0.5, 1.5, 1.5))

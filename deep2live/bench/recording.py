@@ -38,7 +38,7 @@ def set_frame_rate(rig: Rig, frames_per_s: float) -> None:
 
 
 def recording(folder: Path, side_px: int, burst_count: int, rounds: int) -> Iterator[Row]:
-    """From the first exposure until the files are closed. The camera waits for its reader."""
+    """From the first exposure until the last frame is on disk. The camera waits for its reader."""
     backends = [
         name for name, module in _BACKENDS.items() if find_spec("ome_writers") and find_spec(module)
     ]
@@ -53,10 +53,14 @@ def recording(folder: Path, side_px: int, burst_count: int, rounds: int) -> Iter
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 output = Path(scratch) / "bench.ome.zarr"
                 if rival is None:
-                    microscope.start(bursts, output=output).wait()
+                    with microscope.start(bursts, output=output) as run:
+                        while run.recording:
+                            time.sleep(0.01)
+                        end_s = time.monotonic()
                 else:
                     _record_with_mda(rig, *rival, frame_count, output)
-                return frame_count / (time.monotonic() - bench.sequence_start_s)
+                    end_s = time.monotonic()
+                return frame_count / (end_s - bench.sequence_start_s)
 
         trial_bursts = max(burst_count // 20, 1)
         rivals = [

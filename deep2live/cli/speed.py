@@ -62,7 +62,7 @@ def _measure(part: str, folder: Path, quick: bool) -> "Iterator[Row]":
             sizes = [(16, 128, 128), (16, 32, 32)] if quick else [(64, 800, 800), (32, 128, 128)]
             return inference.volume(*sizes)
         case "recording":
-            return recording.recording(folder, 256, *((8, 1) if quick else (200, 3)))
+            return recording.recording(folder, 256, *((8, 1) if quick else (400, 3)))
         case "load":
             from deep2live.bench.load import frame_rates
 

@@ -100,6 +100,9 @@ class SessionWriter:
             if self._raw is not None:
                 self._raw.publish(last // planes)
             self._burst_log.publish(last)
+            for index in range(first, first + len(bursts)):
+                assert self._raw is not None
+                self._raw.uncache(index // planes, 0, index % planes, 0, 0)
 
     def store(self, results: dict[int, Reconstruction]) -> None:
         """Store reconstructions of bursts that have been appended."""

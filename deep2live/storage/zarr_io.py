@@ -1,6 +1,8 @@
 """Zarr v3 arrays that never claim data which is not on disk, and never hide data that is gone."""
 
 import json
+import os
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -129,6 +131,12 @@ class GrowingArray:
             grown = self._metadata | {"shape": [length, *self._metadata["shape"][1:]]}
             _write_metadata(self._path, grown)
             self._metadata = grown
+
+    def uncache(self, *chunk_index: int) -> None:
+        """Linux would keep every committed chunk in memory, and find new pages for each write."""
+        if sys.platform == "linux":
+            with (self._path / ".".join(map(str, ("c", *chunk_index)))).open("rb") as chunk:
+                os.posix_fadvise(chunk.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def write_array(path: Path, axes: Sequence[str], values: Array) -> None:
