@@ -143,17 +143,8 @@ def _twigs(box: Array, amount: float, rng: Generator) -> list[Array]:
     shafts = []
     roughness, bend_um, spines_per_um, brightest = rng.uniform((0.15, 8, 0.3, 1), (0.4, 40, 1.3, 2))
     for start in _scatter(rng, box, _count(rng, 6, amount, box, _SECTION_UM)):
-        length_um, radius_um, density = rng.uniform((40, 0.25, 0.5), (100, 0.75, 1))
-        trunk = _tube(
-            rng,
-            start,
-            length_um,
-            radius_um,
-            density,
-            bend_um=bend_um,
-            roughness=roughness,
-            centred=True,
-        )
+        sizes = rng.uniform((40, 0.25, 0.5), (100, 0.75, 1))  # length, radius and density
+        trunk = _tube(rng, start, *sizes, bend_um=bend_um, roughness=roughness, centred=True)
         shafts += [trunk, *_branches(rng, trunk, rng.poisson(1.5), 40, bend_um, roughness)]
     return shafts + [_spines(rng, shaft, spines_per_um, brightest) for shaft in shafts]
 
@@ -162,17 +153,8 @@ def _vessels(box: Array, amount: float, rng: Generator) -> list[Array]:
     tubes = []
     roughness, bend_um = rng.uniform((0, 20), (0.15, 60))
     for start in _scatter(rng, box, _count(rng, 3, amount, box, 7)):
-        length_um, radius_um, density = rng.uniform((40, 1.2, 0.35), (150, 5, 1))
-        trunk = _tube(
-            rng,
-            start,
-            length_um,
-            radius_um,
-            density,
-            bend_um=bend_um,
-            roughness=roughness,
-            centred=True,
-        )
+        sizes = rng.uniform((40, 1.2, 0.35), (150, 5, 1))  # length, radius and density
+        trunk = _tube(rng, start, *sizes, bend_um=bend_um, roughness=roughness, centred=True)
         tubes += [trunk, *_branches(rng, trunk, rng.poisson(1.5), 60, bend_um, roughness)]
     return tubes
 
