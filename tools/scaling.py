@@ -37,12 +37,12 @@ COMMANDS = {
 def measure(command, folder):
     start = time.perf_counter()
     arguments = [sys.executable, "-m", "deep2live", *command.split()]
-    child = subprocess.Popen(
-        arguments, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
+    log = Path(folder, "log.txt")
+    with log.open("w") as output:
+        child = subprocess.Popen(arguments, cwd=folder, stdout=output, stderr=output)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
-        sys.exit(f"`{command}` failed")
+        sys.exit(f"`{command}` failed:\n{log.read_text()}")
     return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
 
 

@@ -163,7 +163,7 @@ def _bursts(
             taken = list(islice(stream, count))
             _require_wanted(stop)
             burst = np.array([frame.pixels for frame in taken])
-            quality.require_unsaturated(float(np.mean(burst >= limit)))
+            quality.require_unsaturated(np.count_nonzero(burst >= limit) / burst.size)
             yield burst, np.array([frame.pattern for frame in taken])
 
 

@@ -36,8 +36,14 @@ def save_model(network: nn.Module, info: ModelInfo, path: Path) -> None:
         )
     assert program is not None
     onnxscript.optimizer.inline(program.model)
+    weights = networks.learnt_tensors(network)
     onnxscript.optimizer.fold_constants(
-        program.model, onnx_shape_inference=True, input_size_limit=4
+        program.model,
+        onnx_shape_inference=True,
+        input_size_limit=4,
+        should_fold=lambda node: (
+            False if any(i and i.name in weights for i in node.inputs) else None
+        ),
     )
     onnxscript.optimizer.remove_unused_nodes(program.model)
     proto = program.model_proto

@@ -1,6 +1,7 @@
 """The mock EMCCD. It images whatever the mock DMD shows at the moment of each exposure."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from deep2live.hardware.python_devices import CameraDevice
 from deep2live.physics import anatomy
 from deep2live.physics.emccd import Emccd
 
+_READOUT_PX_PER_S = 4e7
 # Micro-Manager property: the scene's field, how to read it from text, and its allowed values.
 _SCENE_PROPERTIES: dict[str, tuple[str, Callable[[Any], Any], Sequence[str] | None]] = {
     "Specimen": ("specimen", str, list(anatomy.KINDS)),
@@ -125,8 +127,10 @@ class MockCamera(CameraDevice):
         settings = bench.scene, self._sensor, self._exposure_ms, self._binning, self._roi
         if settings != self._rendered_with or not prerendered:
             self._rendered, self._rendered_with = {}, settings
-        # Calibrating should not keep anyone waiting, so the thin layer is read out at once.
-        period_s = 0 if bench.scene.slide == "thin-layer" else self._exposure_ms / 1000
+        # Calibrating should not keep anyone waiting, so the thin layer takes only its readout.
+        period_s = self._exposure_ms / 1000
+        if bench.scene.slide == "thin-layer":
+            period_s = min(math.prod(self.shape()) / _READOUT_PX_PER_S, period_s)
         start_s, exposure_number = time.monotonic(), 0
         bench.sequence_start_s = start_s
         for index in itertools.islice(itertools.count(), n):
