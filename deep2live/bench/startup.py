@@ -10,10 +10,11 @@ from deep2live.bench.rows import Row
 from deep2live.errors import RigError
 
 # The command, and the text that ends the wait; with none, the wait ends when the command does.
+# The window says nothing until it has shown its one burst and closed, so its time is a little long.
 _COMMANDS = {
     "--help": ("--help", None),
     "live --headless, to its first image": ("live --headless --bursts 2", b"burst 1"),
-    "live --bursts 1, to the window's closing": ("live --bursts 1", None),
+    "live, to its first image in the window": ("live --bursts 1", b"1 bursts,"),
 }
 
 

@@ -56,5 +56,5 @@ def _hadamard(count: int, grid: Shape, rng: np.random.RandomState) -> Masks:
     rows, columns = np.ix_(np.arange(grid[0]), np.arange(grid[1]))
     code = 1 + rng.permutation(order - 1)[(rows * stride + columns) % (order - 1)]
     # Random signs keep the codes orthogonal, and stop any pattern from being all on.
-    parity = np.bitwise_count(np.arange(count)[:, None, None] & code) + rng.randint(2, size=grid)
-    return np.asarray(parity % 2 == 0)
+    ones = np.bitwise_count(np.arange(count, dtype=np.uint16)[:, None, None] & code.astype("u2"))
+    return np.asarray(ones & 1 == rng.randint(2, size=grid).astype(np.uint8))

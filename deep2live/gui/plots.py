@@ -6,7 +6,6 @@ import itertools
 import numpy as np
 import pyqtgraph as pg
 from qtpy.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
-from scipy import ndimage
 
 from deep2live.acquisition.live_analysis import LiveAnalysis
 from deep2live.analysis.traces import Roi, df_over_f
@@ -112,6 +111,8 @@ class Plots(QWidget):
                 self.regions[roi.name][1].setData(times_s[known], values[known])
         image, pixel_um = self._panel.item.image, self._panel.pixel_um
         if self._line is not None and image is not None:
+            from scipy import ndimage  # not at start-up, which it would slow
+
             start, end = (
                 np.array(self._line.mapToParent(point).toTuple())
                 for point in self._line.listPoints()

@@ -127,10 +127,11 @@ class MockCamera(CameraDevice):
         settings = bench.scene, self._sensor, self._exposure_ms, self._binning, self._roi
         if settings != self._rendered_with or not prerendered:
             self._rendered, self._rendered_with = {}, settings
-        # Calibrating should not keep anyone waiting, so the thin layer takes only its readout.
+        # Calibrating should not keep anyone waiting, so the thin layer is read out at once; but
+        # pre-rendered frames take no time to make, and would overflow the buffer.
         period_s = self._exposure_ms / 1000
         if bench.scene.slide == "thin-layer":
-            period_s = min(math.prod(self.shape()) / _READOUT_PX_PER_S, period_s)
+            period_s = math.prod(self.shape()) / _READOUT_PX_PER_S if prerendered else 0
         start_s, exposure_number = time.monotonic(), 0
         bench.sequence_start_s = start_s
         for index in itertools.islice(itertools.count(), n):
