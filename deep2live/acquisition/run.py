@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import sys
 import threading
 import time
 from collections import deque
@@ -27,6 +28,8 @@ from deep2live.storage.annotations import read_annotations
 
 _TICK_S = 0.05
 _STUCK_GRACE_S = 1.0
+# Each frame needs the GIL several times, and a busy thread would keep it for 5 ms each time.
+_SWITCH_INTERVAL_S = 1e-3 if sys.platform == "win32" else 2.5e-4  # Windows waits in whole ms
 
 
 class Run:
@@ -264,7 +267,9 @@ class Run:
             self._capture.take(int(min(wanted, frames.ENDLESS_FRAMES)))
 
     def _supervise(self) -> None:
+        usual_interval_s = sys.getswitchinterval()
         try:
+            sys.setswitchinterval(_SWITCH_INTERVAL_S)
             checker = self._spawn("checker", self._checker.run)
             follower = self._spawn("follower", self._follower.run)
             self._watch(self._spawn("capture", self._acquire))
@@ -278,6 +283,7 @@ class Run:
             for thread in [follower, *self._recorder_threads]:
                 thread.join()
         finally:
+            sys.setswitchinterval(usual_interval_s)
             atexit.unregister(self.finish)
             self._done.set()
             for feed in self._feeds:
