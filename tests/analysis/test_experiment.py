@@ -1,3 +1,4 @@
+import sys
 import time
 
 import numpy as np
@@ -112,6 +113,14 @@ def test_slow_and_failing_consumers_do_not_harm_the_recording(tmp_path, caplog):
     session = open_session(tmp_path / "s.zarr")
     assert len(seen) < 30 == session.burst_count == len(session.support) == seen[-1] + 1
     assert "A subscriber failed" in caplog.text
+
+
+def test_a_run_shortens_the_gil_interval_only_while_it_lasts(tmp_path):
+    usual_s = sys.getswitchinterval()
+    with deep2live.live(small_profile(tmp_path)) as run:
+        next(iter(run))
+        assert sys.getswitchinterval() <= 0.001 < usual_s
+    assert sys.getswitchinterval() == usual_s
 
 
 def test_an_exception_in_the_loop_turns_the_light_off_and_closes_the_session(tmp_path):
