@@ -110,6 +110,7 @@ def descatter(
             for box, block in reconstructor.blocks(stack, geometry, report):
                 # Mapping the file anew each time lets go of the pages that were written before.
                 tifffile.memmap(scratch).reshape(stacks.shape)[time][box] = block
+                del block
         if is_zarr:
             fields = describe(reconstructor) | {
                 "kind": "reconstruction",

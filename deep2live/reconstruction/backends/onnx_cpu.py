@@ -19,6 +19,8 @@ class Runner:
         options.log_severity_level = 3
         for name, axis in model.info.free_axes.items():
             options.add_free_dimension_override_by_name(name, shape[axis])
+        # A second, planned copy of every buffer would add 400 MB for a z-stack, and save no time.
+        options.enable_mem_pattern = False
         # Workers that spin between bursts would take a core from capture and recording.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Smaller tasks, so that a core which is busy with other work holds up less.

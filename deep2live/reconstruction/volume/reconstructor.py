@@ -17,7 +17,7 @@ from deep2live.reconstruction.volume.open_stack import OpenStack, Planes
 from deep2live.reconstruction.volume.tiles import Box, Tile, Tiling, cut
 
 # A block's maps are in memory at once, and the network takes it a tile at a time.
-_BLOCK_PX = 1024
+_BLOCK_PX = 832
 _TILINGS = {
     "volume": Tiling((64, 320, 320), (6, 32, 32), (2, 8, 8)),
     "volume-paper": Tiling((64, 128, 128), (8, 16, 16), (16, 16, 16)),
@@ -86,6 +86,7 @@ class VolumeReconstructor:
                 on_progress(done, len(blocks) * len(tiles))
             del inputs
             yield block.core, stack.in_counts(result[block.core_in_window], block.core, is_small)
+            del result  # or two blocks would be in memory
 
     def prepare(self, shape: tuple[int, ...]) -> None:
         """Open the back end for stacks of this shape now, rather than at the first one."""
