@@ -12,7 +12,15 @@ import time
 from pathlib import Path
 
 DEVICE_CONFIGS = Path(__file__).resolve().parents[1] / "device_configs"
-CASES = ["64x32x10", "326x32x10", "1024x32x10", "256x8x10", "256x256x10", "128x32x1000"]
+CASES = [
+    "64x32x10",
+    "326x32x10",
+    "1024x32x10",
+    "256x8x10",
+    "256x256x10",
+    "128x32x100",
+    "128x32x1000",
+]
 PROFILE = """config = '{config}'
 patterns.count = {count}
 camera.exposure_ms = {exposure_ms}
@@ -28,7 +36,6 @@ COMMANDS = {
     "export to NWB": "export s.zarr -o s.nwb",
     "reconstruct a session": "reconstruct s.zarr -o again.zarr",
     "reconstruct a TIFF": "reconstruct raw.ome.tif --calibration cal.zarr -o images.tif",
-    "volume, a plane per burst": "volume images.tif -o volume.tif",
     "simulate one burst": "simulate -o sim --size {side} {side} --pattern-count {count}",
     "evaluate once": "evaluate --calibration cal.zarr --bursts=1 --specimen=twigs --depth-sl=4",
 }
