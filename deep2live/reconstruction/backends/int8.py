@@ -32,11 +32,13 @@ def with_int8(model: Model) -> onnx.ModelProto:
                 nodes.append(_transpose(source, source + _LAST, (0, 2, 3, 1)))
             channels_last |= {source, *node.output}
             only_last |= set(node.output)
-            names = ([name + _LAST for name in part] for part in (node.input, node.output))
+            inputs, outputs = (
+                [name + _LAST for name in part] for part in (node.input, node.output)
+            )
             nodes += (
                 _rounded(node, weights, ranges[node.input[1]], graph)
                 if is_rounded
-                else [helper.make_node(node.op_type, *names)]
+                else [helper.make_node(node.op_type, inputs, outputs)]
             )
         else:
             for name in sorted(only_last.intersection(node.input)):
