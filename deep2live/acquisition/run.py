@@ -283,7 +283,8 @@ class Run:
             for thread in [follower, *self._recorder_threads]:
                 thread.join()
         finally:
-            sys.setswitchinterval(usual_interval_s)
+            if usual_interval_s > 2 * _SWITCH_INTERVAL_S:  # else another run set it, and undoes it
+                sys.setswitchinterval(usual_interval_s)
             atexit.unregister(self.finish)
             self._done.set()
             for feed in self._feeds:

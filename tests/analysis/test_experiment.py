@@ -117,9 +117,12 @@ def test_slow_and_failing_consumers_do_not_harm_the_recording(tmp_path, caplog):
 
 def test_a_run_shortens_the_gil_interval_only_while_it_lasts(tmp_path):
     usual_s = sys.getswitchinterval()
-    with deep2live.live(small_profile(tmp_path)) as run:
-        next(iter(run))
+    with deep2live.live(small_profile(tmp_path)) as first:
+        next(iter(first))
         assert sys.getswitchinterval() <= 0.001 < usual_s
+        with deep2live.live(small_profile(tmp_path)) as second:
+            next(iter(second))
+            first.finish()
     assert sys.getswitchinterval() == usual_s
 
 

@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch", reason="the train extra is not installed")
 from deep2live import Reconstructor, VolumeReconstructor, networks  # noqa: E402
 from deep2live.errors import InputError  # noqa: E402
 from deep2live.physics.specimens import Stack  # noqa: E402
+from deep2live.reconstruction.backends.onnx_cpu import Runner  # noqa: E402
 from deep2live.reconstruction.front_end import FrontEnd  # noqa: E402
 from deep2live.reconstruction.inputs import scale_frames  # noqa: E402
 from deep2live.reconstruction.model_file import Model  # noqa: E402
@@ -98,9 +99,11 @@ def test_an_interrupted_run_resumes_learns_and_records_itself(
 def test_fine_tuning_starts_from_the_shipped_weights(conditions, experiment, shot, tmp_path):
     recipe = Recipe(minutes=0.001, batch_px=20_000, learning_rate=1e-5)
     train_model(tmp_path / "m.onnx", recipe, conditions, Model.load())
-    tuned, shipped = (
-        Reconstructor(experiment.calibration, m)(shot.burst)
-        for m in (tmp_path / "m.onnx", "deep2live")
+    front_end = FrontEnd(experiment.calibration)
+    maps = front_end.features(front_end.sum_burst(shot.burst)).maps
+    tuned, shipped = (  # in float32, because each has 8-bit ranges of its own
+        Runner(model.in_float32(), maps.shape)(maps)
+        for model in (Model.load(tmp_path / "m.onnx"), Model.load())
     )
     assert 0 < abs(tuned - shipped).max() < 0.02 * shipped.max()
     assert (
