@@ -1,9 +1,11 @@
 """Opening the window and running it to the end."""
 
+import gc
 import signal
 from collections.abc import Callable
 from pathlib import Path
 
+from pyqtgraph.util.garbage_collector import GarbageCollector
 from qtpy.QtCore import QEventLoop, QSettings, QTimer
 from qtpy.QtWidgets import QApplication
 
@@ -52,6 +54,8 @@ def run_window(
         if run and asked_for and not run.running and run.reached_limit and run.error is None:
             window.close()
 
+    # Python collects on any thread, and freeing a Qt object off the main one can deadlock.
+    collector = GarbageCollector()
     watcher = QTimer(window)
     watcher.timeout.connect(close_when_done)
     watcher.start(100)
@@ -60,6 +64,8 @@ def run_window(
         application.exec()
     finally:
         controller.close()
+        collector.timer.stop()
+        gc.enable()
     return controller
 
 

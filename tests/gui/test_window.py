@@ -1,4 +1,5 @@
 import csv
+import gc
 import math
 import time
 
@@ -21,6 +22,8 @@ from helpers import wait_until
 
 @pytest.fixture
 def user(qtbot, tmp_path):
+    gc.collect()  # or a run's thread may free an earlier test's window, which deadlocks Qt
+
     class User:
         def open(self, microscope):
             settings = QSettings(str(tmp_path / "window.ini"), QSettings.Format.IniFormat)
