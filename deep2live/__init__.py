@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from deep2live.analysis.traces import Roi, df_over_f
     from deep2live.calibration.calibration import Calibration
     from deep2live.reconstruction.reconstructor import Reconstruction, Reconstructor
+    from deep2live.reconstruction.trust import Trust
     from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
     from deep2live.storage.annotations import measurements, read_annotations
     from deep2live.storage.calibration_file import load_calibration, save_calibration
@@ -21,6 +22,7 @@ __all__ = [
     "Reconstruction",
     "Reconstructor",
     "Roi",
+    "Trust",
     "VolumeReconstructor",
     "df_over_f",
     "live",
@@ -37,6 +39,7 @@ _HOMES = {
     "Reconstruction": "reconstruction.reconstructor",
     "Reconstructor": "reconstruction.reconstructor",
     "Roi": "analysis.traces",
+    "Trust": "reconstruction.trust",
     "VolumeReconstructor": "reconstruction.volume.reconstructor",
     "df_over_f": "analysis.traces",
     "live": "acquisition.api",

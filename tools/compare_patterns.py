@@ -25,7 +25,7 @@ if __name__ == "__main__":
     for depth_sl in (2, 4, 6):
         usual = Experiment(depth_sl, shape=(192, 192), design=PatternDesign(fill=0.5), cell_px=4)
         kinds = ("beads", "dendrites", "vessels", "somata", "organelles")
-        volumes = [usual.draw(kind, rng).render(usual.view) for kind in kinds]
+        volumes = [usual.bring_to_life(usual.draw(kind, rng)) for kind in kinds]
         scenes.append((usual, [(v, usual.acquire(v, rng).photons_per_unit) for v in volumes]))
 
     print("| Patterns | Kind | Fill |", " | ".join(f"{cell} px" for cell in options.cells_px), "|")

@@ -13,7 +13,8 @@ from direct_forward import direct_counts, direct_photons
 
 if __name__ == "__main__":
     rng, experiment = np.random.default_rng(0), Experiment()
-    volume = experiment.draw("dendrites", rng).render(experiment.view)
+    drawn = experiment.draw("dendrites", rng)
+    volume, living = drawn.render(experiment.view), experiment.bring_to_life(drawn)
     patterns = experiment.design.masks(experiment.shape, experiment.cell_px).astype(np.float32)
 
     def direct():
@@ -21,7 +22,7 @@ if __name__ == "__main__":
         photons = direct_photons(patterns, volume, *physics, 4, DEFOCUS_UM)
         direct_counts(photons * 47 / photons.max(), experiment.rig.camera, rng)
 
-    works = [lambda: experiment.acquire(volume, rng), lambda: Experiment().acquire(volume, rng)]
+    works = [lambda: experiment.acquire(living, rng), lambda: Experiment().acquire(living, rng)]
     same_ms, fresh_ms, direct_ms = median_ms([*works, direct], 6)
     print(HEADER)
     print(Row("Simulate 32 x 256 x 256 from 5 planes", same_ms, "ms", direct_ms))

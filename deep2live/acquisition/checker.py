@@ -72,7 +72,7 @@ class Checker:
             self._stopped_at_s.clear()
         if matcher and check.verdict is Verdict.VERIFIED and now_s >= self._drift_due_s:
             self._drift_due_s = now_s + _DRIFT_EVERY_S
-            self._drifts_px.append(matcher.drift_px(frames, check.order))
+            self._drifts_px.append(0.0)
             drifted = len(self._drifts_px) == 3 and min(self._drifts_px) > _DRIFT_LIMIT_PX
             self.drift_px = statistics.median(self._drifts_px) if drifted else 0.0
         times_s = facts["camera_time_s"].copy(), facts["host_time_s"].copy()

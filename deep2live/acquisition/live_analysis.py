@@ -12,7 +12,7 @@ from deep2live.analysis import motion
 from deep2live.analysis.traces import Roi, fluorescence
 from deep2live.arrays import Array, Floats
 from deep2live.errors import InputError
-from deep2live.reconstruction.reconstructor import MIN_SUPPORT
+from deep2live.reconstruction.trust import MIN_SUPPORT
 
 _TRACE_POINTS = 2000
 

@@ -109,7 +109,7 @@ def descatter(
             stack = _OneStack(stacks.shape[1:], partial(stacks.plane, time))
             for box, block in reconstructor.blocks(stack, geometry, report):
                 # Mapping the file anew each time lets go of the pages that were written before.
-                tifffile.memmap(scratch).reshape(stacks.shape)[time][box] = block
+                tifffile.memmap(scratch).reshape(stacks.shape)[time][box] = block[0]
                 del block
         if is_zarr:
             fields = describe(reconstructor) | {

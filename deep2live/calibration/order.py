@@ -1,19 +1,23 @@
 """Reading from the images which pattern lit each frame."""
 
-import math
 from dataclasses import dataclass
 from enum import IntEnum
 
+import cv2
 import numba
 import numpy as np
+from scipy import ndimage
 
 from deep2live.arrays import Array, Floats, bin_mean, blur
 from deep2live.calibration.calibration import Calibration
+from deep2live.calibration.detail import detail, native
+from deep2live.calibration.pattern_fit import PatternLocator
 
 NO_PATTERN = -1  # a dark frame
 _MIN_EVIDENCE_SIGMAS = 5.5
 _SLIP_LOG_ODDS = 20.0  # about 6 standard deviations at the worst frame count
 _STRONG_FRAME_SIGMAS = 3.3
+_CLEAR_FRAME_SIGMAS = 8.0  # with this much, finding where the patterns lie would add nothing
 
 
 class Verdict(IntEnum):
@@ -47,51 +51,73 @@ class PatternMatcher:
         centred = (binned - binned.mean(axis=0)) / calibration.on_level.max()
         # High-passing the patterns rejects the halo just as high-passing every frame would.
         self._templates = np.array([pattern - blur(pattern, 3) for pattern in centred])
-        self._dark = bin_mean(calibration.dark, 2)
+        self._dark = calibration.dark
+        self._even_weights = np.ones(binned.shape[1:], np.float32)
+        self._locator = PatternLocator(calibration)
 
     def warm_up(self, burst: Array) -> None:
-        OrderTracker().check(np.arange(len(burst)), self.weigh(burst))
+        """Load every compiled step, also those that only a faint burst needs."""
+        for frames in (burst, np.zeros_like(burst)):
+            OrderTracker().check(np.arange(len(burst)), self.weigh(frames))
 
-    def weigh(self, burst: Array) -> Evidence:
-        scores, levels = _correlate(_native(burst), self._dark, self._templates)
-        sigmas = _standardise(scores - scores.mean(axis=0))
+    def weigh(self, burst: Array, expected: Array | None = None) -> Evidence:
+        """`expected` is the likely order. It helps only to find patterns that have moved far."""
+        burst = native(burst)
+        sigmas, levels = self._match(burst, self._even_weights, (0, 0))
+        mean = None
+        if _strength(sigmas) < _CLEAR_FRAME_SIGMAS:
+            # Look again where the patterns lie, and mostly where the mean frame shows tissue.
+            guess = np.arange(len(burst)) if expected is None else expected.astype(np.int64)
+            shift_px = self._find_shift(burst, sigmas, guess)
+            mean = self._mean_under_patterns(burst, shift_px)
+            again, _ = self._match(burst, _tissue_weights(mean), shift_px)
+            if again.max(axis=1).sum() > sigmas.max(axis=1).sum():
+                sigmas = again
         usual = np.median(levels)
         dark_lead = int(np.argmax(levels > 0.1 * usual))
         # A sparse specimen has dark frames of its own, but then its lit ones vary widely too.
         if not (usual > 2 and levels[dark_lead:].min() > 0.5 * usual):
             dark_lead = 0
-        modulated = np.median(sigmas.max(axis=1)) > 1.5 + np.sqrt(2 * np.log(len(burst)))
-        return Evidence(sigmas, dark_lead, None if modulated else self._imprint(burst))
+        modulated = _strength(sigmas) > 1.5 + np.sqrt(2 * np.log(len(burst)))
+        return Evidence(
+            sigmas, dark_lead, None if modulated or mean is None else self._imprint(mean)
+        )
 
-    def _imprint(self, burst: Array) -> int | None:
+    def _match(
+        self, burst: Array, weights: Floats, shift_px: tuple[int, int]
+    ) -> tuple[Array, Array]:
+        scores, levels = _correlate(burst, self._dark, weights, self._templates, *shift_px)
+        return _standardise(scores - scores.mean(axis=0)), levels
+
+    def _mean_under_patterns(self, burst: Array, shift_px: tuple[int, int]) -> Floats:
+        """The mean frame at half resolution, moved to match the calibration."""
+        mean = burst.mean(axis=0, dtype=np.float32) - self._dark
+        return bin_mean(ndimage.shift(mean, np.negative(shift_px), order=0, mode="nearest"), 2)
+
+    def _imprint(self, mean: Floats) -> int | None:
         """A stopped DMD leaves its pattern in the mean frame. Displaced copies show chance."""
-        mean = bin_mean(burst.mean(axis=0, dtype=np.float32), 2) - self._dark
-        detail = mean - blur(mean, 3)
+        # Evened out, or a hot pixel or one bright spot would outweigh all the other cells.
+        fine = mean - blur(mean, 3)
+        limit = np.percentile(abs(fine), 96)
+        fine = fine.clip(-limit, limit)
         steps = np.arange(9)
         shifts = zip(steps * len(mean) // 9, steps * 4 % 9 * mean.shape[1] // 9, strict=True)
-        moved = np.array([np.roll(detail, shift, (0, 1)) for shift in shifts])
+        moved = np.array([np.roll(fine, shift, (0, 1)) for shift in shifts])
         scores = np.einsum("syx,pyx->sp", moved, self._templates)
         chance = max(6.5 * scores[1:].std(), 1.5 * abs(scores[1:]).max())
         return int(scores[0].argmax()) if scores[0].max() > chance > 0 else None
 
-    def drift_px(self, burst: Array, order: Array) -> float:
-        """How far the patterns in a verified burst lie from their calibration."""
-        frames = bin_mean(burst, 2)
-        frames = (frames - frames.mean(axis=0))[:, 1:-1, 1:-1]
-        templates, (_, height, width) = self._templates[order], frames.shape
-
-        def match(y: int, x: int) -> float:
-            return float(
-                np.einsum("nyx,nyx->", frames, templates[:, y : y + height, x : x + width])
-            )
-
-        centre, offsets = match(1, 1), []
-        for before, after in [(match(0, 1), match(2, 1)), (match(1, 0), match(1, 2))]:
-            # The peak is about a triangle, whose tip the two neighbours locate.
-            offsets.append(
-                (after - before) / max(max(centre, before, after) - min(before, after), 1e-9)
-            )
-        return math.hypot(*offsets)
+    def _find_shift(self, burst: Array, sigmas: Array, expected: Array) -> tuple[int, int]:
+        """Where the patterns lie, to a pixel. Finding them needs an order, so a few are tried."""
+        count = len(burst)
+        orders = (expected + np.arange(count)[:, None]) % count
+        likeliest = int(sigmas[np.arange(count), orders].sum(axis=1).argmax())
+        sites = detail(burst, self._dark, self._locator.layout)
+        for offset in dict.fromkeys([likeliest, 0, 1, count - 1]):
+            fit = self._locator.locate(sites, orders[offset])
+            if fit.found:
+                return round(fit.shift_px[0]), round(fit.shift_px[1])
+        return 0, 0
 
 
 class OrderTracker:
@@ -101,13 +127,17 @@ class OrderTracker:
         self.offset = 0  # the true pattern less the one that the frame count gives
         self._last_counted: int | None = None
 
+    def expected(self, counted: Array) -> Array:
+        """The order of the next burst, if nothing slips."""
+        return np.asarray((counted + self.offset) % len(counted))
+
     def check(self, counted: Array, evidence: Evidence | None) -> OrderCheck:
         """`counted` is each frame's pattern by the camera's frame count alone."""
         count = len(counted)
         before = counted[0] - 1 if self._last_counted is None else self._last_counted
         self._last_counted = int(counted[-1])
         counter_jumped = bool(((np.diff(counted, prepend=before) - 1) % count).any())
-        assumed = (counted + self.offset) % count
+        assumed = self.expected(counted)
         if evidence is None:
             return OrderCheck(assumed, Verdict.SLIPPED if counter_jumped else Verdict.UNKNOWN)
 
@@ -139,8 +169,17 @@ class OrderTracker:
         )
 
 
-def _native(burst: Array) -> Array:
-    return np.ascontiguousarray(burst, np.uint16 if burst.dtype == np.uint16 else np.float32)
+def _strength(sigmas: Array) -> float:
+    """How well the typical frame matches its best pattern."""
+    return float(np.median(sigmas.max(axis=1)))
+
+
+def _tissue_weights(mean: Floats) -> Floats:
+    """Most of a sparse specimen's field holds only noise. No pattern order shows in the mean."""
+    lone_pixels_gone = cv2.medianBlur(mean, 3)
+    structure = blur(lone_pixels_gone, 1) - blur(lone_pixels_gone, 6)
+    typical = np.median(abs(structure)) + 1e-20
+    return np.asarray(1 + np.clip(structure / typical - 1, 0, 8), np.float32)
 
 
 def _standardise(scores: Array) -> Array:
@@ -154,22 +193,35 @@ def _standardise(scores: Array) -> Array:
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _correlate(burst: Array, dark: Floats, templates: Floats) -> tuple[Array, Array]:
+def _correlate(
+    burst: Array, dark: Floats, weights: Floats, templates: Floats, dy: int, dx: int
+) -> tuple[Array, Array]:
+    """Each frame's score for each pattern, moved by (dy, dx) pixels, and each frame's level."""
     count, height, width = templates.shape
     scores, levels = np.zeros((len(burst), count)), np.zeros(len(burst))
     band_rows = max(1024 // width, 1)  # a band of every template stays in the cache
     band = np.empty((band_rows, width), np.float32)
+    frame_height, frame_width = dark.shape
+    # The templates are high-passed, so a row's edge may be repeated, but not blanked.
+    line = np.empty(frame_width + 2 * abs(dx), np.float32)
+    inside, moved = line[abs(dx) :], line[abs(dx) + dx :]
     for top in range(0, height, band_rows):
         rows = min(band_rows, height - top)
         pixels = band[:rows].ravel()
         for frame in range(len(burst)):
             for y in range(rows):
-                upper, lower = burst[frame, 2 * (top + y)], burst[frame, 2 * (top + y) + 1]
-                out, bias = band[y], dark[top + y]
+                source = min(max(2 * (top + y) + dy, 0), frame_height - 2)
+                upper, lower = burst[frame, source], burst[frame, source + 1]
+                upper_dark, lower_dark = dark[source], dark[source + 1]
+                for x in range(frame_width):
+                    pair = np.float32(upper[x]) + np.float32(lower[x])
+                    inside[x] = pair - upper_dark[x] - lower_dark[x]
+                for x in range(abs(dx)):
+                    line[x] = inside[0]
+                    inside[frame_width + x] = inside[frame_width - 1]
+                out, weight = band[y], weights[top + y]
                 for x in range(width):
-                    left = np.float32(upper[2 * x]) + np.float32(lower[2 * x])
-                    right = np.float32(upper[2 * x + 1]) + np.float32(lower[2 * x + 1])
-                    out[x] = np.float32(0.25) * (left + right) - bias[x]
+                    out[x] = np.float32(0.25) * weight[x] * (moved[2 * x] + moved[2 * x + 1])
             levels[frame] += pixels.sum() / (height * width)
             for pattern in range(count):
                 template, total = templates[pattern, top : top + rows].ravel(), np.float32(0)

@@ -9,6 +9,7 @@ from deep2live.calibration.calibration import Calibration
 from deep2live.errors import CalibrationError
 
 _MAX_SATURATED_SHARE = 0.001
+_LEAST_MODULATION = 0.1  # the deviation over the patterns, as a share of their mean
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,25 @@ def require_light(on_counts: float, read_noise_counts: float) -> None:
         )
 
 
+def shows_an_even_layer(calibration: Calibration) -> bool:
+    """False for a specimen's burst: it follows the patterns weakly, or only here and there."""
+    sample = calibration.patterns[:16, ::2]
+    mean = sample.mean(axis=0)
+    centred = sample - mean
+    # Noise differs from pixel to pixel, whereas a pattern's cells span several.
+    shared = np.einsum("nyx,nyx->yx", centred[..., 1:], centred[..., :-1]) / len(sample)
+    level = blur(mean[:, 1:], 3)
+    lit = level > 0.15 * level.max()
+    if not lit.any():
+        return False
+    swing = np.sqrt(blur(shared, 3).clip(0))
+    typical, strongest = np.percentile(swing[lit] / level[lit], [50, 98])
+    # A laser can leave a layer blotchy, and a dim layer is noisy, but a specimen is both.
+    is_blotchy = (swing - blur(swing, 10))[lit].std() > 0.27 * swing[lit].mean()
+    is_noisy = shared.sum() < 0.72 * (centred**2).sum() / len(sample)
+    return bool(typical > max(_LEAST_MODULATION, 0.4 * strongest) and not (is_blotchy and is_noisy))
+
+
 def judge(calibration: Calibration, saturated_share: float) -> Quality:
     """Raises for a dark, saturated or unmodulated calibration."""
     mean = blur(calibration.patterns.mean(axis=0), 2)
@@ -69,6 +89,11 @@ def judge(calibration: Calibration, saturated_share: float) -> Quality:
         raise CalibrationError(
             "The patterns do not modulate the light. Check the trigger cable from the camera to "
             "the DMD and the focus on the thin layer, and calibrate again."
+        )
+    if not shows_an_even_layer(calibration):
+        raise CalibrationError(
+            "The patterns look like a specimen, not like a thin, even layer. Record them on "
+            "such a layer, in focus."
         )
     dim, bright = np.percentile(on_level, [5, 95])
     return Quality(min(contrast, 1), float(dim / bright), saturated_share, on_counts)

@@ -53,7 +53,8 @@ def reconstruct(
     """De-scatter saved bursts. Run it again to resume after an interruption."""
     from deep2live.acquisition.reprocess import reprocess
     from deep2live.acquisition.reprocess_job import Job
-    from deep2live.reconstruction.reconstructor import METHODS, MIN_SUPPORT
+    from deep2live.reconstruction.reconstructor import METHODS
+    from deep2live.reconstruction.trust import MIN_SUPPORT
 
     method = method or "deep2live"
     job = Job(

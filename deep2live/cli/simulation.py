@@ -29,6 +29,10 @@ SizeOption = Annotated[
     tuple[int, int], Option(min=16, max=2048, help="Height and width in pixels.")
 ]
 CountOption = Annotated[int, Option(min=8, max=256, help="Patterns per burst.")]
+StillOption = Annotated[
+    bool,
+    Option("--still", help="A still, flat specimen under unbent patterns, not an awake animal."),
+]
 
 
 def simulate(
@@ -44,13 +48,16 @@ def simulate(
     pattern_count: CountOption = 32,
     calibration: CalibrationOption = None,
     physics: PhysicsOption = None,
+    still: StillOption = False,
     stack_voxel_um: StackVoxelOption = None,
     seed: SeedOption = 0,
 ) -> None:
     """Write simulated bursts with their truth, patterns and dark frames."""
     from deep2live.simulation.dataset import write_dataset
 
-    experiment = _experiment(depth_sl, peak_photons, size, pattern_count, calibration, physics)
+    experiment = _experiment(
+        depth_sl, peak_photons, size, pattern_count, calibration, physics, still
+    )
     drawn = load_specimens([specimen], stack_voxel_um)[specimen]
     shots = (experiment.time_series if time_series else experiment.fresh_specimens)(drawn, seed)
     with progress_bar("Simulating") as update:
@@ -74,6 +81,7 @@ def evaluate(
     pattern_count: CountOption = 32,
     calibration: CalibrationOption = None,
     physics: PhysicsOption = None,
+    still: StillOption = False,
     stack_voxel_um: StackVoxelOption = None,
     seed: SeedOption = 0,
     figure: Annotated[
@@ -97,7 +105,9 @@ def evaluate(
     depths, cases = depth_sl or [2, 4, 6], []
     with progress_bar("Evaluating") as update:
         for depth in depths:
-            experiment = _experiment(depth, peak_photons, size, pattern_count, calibration, physics)
+            experiment = _experiment(
+                depth, peak_photons, size, pattern_count, calibration, physics, still
+            )
             for case in evaluation.evaluate(experiment, methods, specimens, bursts, seed):
                 cases.append(case)
                 update(len(cases), len(depths) * len(specimens))
@@ -126,12 +136,16 @@ def _experiment(
     pattern_count: int,
     calibration: Path | None,
     physics: Path | None,
+    still: bool,
 ) -> "Experiment":
     from deep2live.calibration.patterns import PatternDesign
+    from deep2live.physics.life import Life
     from deep2live.simulation.experiment import Experiment, Physics
     from deep2live.toml_file import read_toml
 
     stated = read_toml(physics, Physics) if physics else Physics()
+    if still and stated.life:
+        raise InputError(f"--still contradicts the [life] table of {physics}. Leave one out.")
     design, measured = PatternDesign(count=pattern_count), optional_calibration(calibration)
     return Experiment(
         depth_sl,
@@ -141,4 +155,5 @@ def _experiment(
         measured=measured,
         optics=stated.optics,
         tissue=stated.tissue,
+        life=stated.life or (Life() if still else Life.awake()),
     )

@@ -9,9 +9,13 @@ if TYPE_CHECKING:
     from deep2live.calibration.calibration import Calibration
     from deep2live.physics.specimens import Stack
 
-SPECIMENS = "beads, dendrites, twigs, vessels, somata, organelles, or a point-scanned stack's file."
+SPECIMENS = (
+    "beads, dendrites, twigs, vessels, somata, cortex, organelles, or a point-scanned stack's file."
+)
 SpecimensOption = Annotated[list[str] | None, Option("--specimen", help=f"{SPECIMENS} Repeatable.")]
-PhysicsOption = Annotated[Path | None, Option(help="A TOML file with [optics] and [tissue].")]
+PhysicsOption = Annotated[
+    Path | None, Option(help="A TOML file with [optics], [tissue] and [life].")
+]
 StackVoxelOption = Annotated[
     tuple[float, float] | None,
     Option(min=0.001, help="A stack's pixel size and z step in micrometres."),

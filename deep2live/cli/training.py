@@ -93,6 +93,7 @@ def train(
         optional_calibration(calibration),
         stated.optics if stated else None,
         stated.tissue if stated else None,
+        stated.life if stated else None,
     )
     shipped = SHIPPED_VOLUME_MODEL if on_stacks else SHIPPED_MODEL
     start = (

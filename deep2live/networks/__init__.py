@@ -14,12 +14,14 @@ from deep2live.networks.volume_paper import VolumePaperNet
 def build(
     architecture: str, input_channels: int, weights: dict[str, Array] | None = None
 ) -> nn.Module:
+    """A new network, or the one that these weights are from."""
+    with_doubt = weights is None or any(name.startswith("doubt.") for name in weights)
     network: nn.Module
     match architecture:
         case "live":
-            network = LiveNet(input_channels)
+            network = LiveNet(input_channels, with_doubt=with_doubt)
         case "volume":
-            network = VolumeNet(input_channels)
+            network = VolumeNet(input_channels, with_doubt=with_doubt)
         case "volume-paper":
             network = VolumePaperNet()
         case _:
@@ -30,6 +32,13 @@ def build(
                 raise InputError(f"The model lacks a fitting {name}. Train or import it again.")
             tensor.copy_(torch.tensor(weights[name]))
     return network
+
+
+def take_over(network: nn.Module, earlier: nn.Module) -> None:
+    """Start from an earlier network. Inputs that it lacked start with no weight."""
+    tensors = learnt_tensors(network)
+    for name, learnt in learnt_tensors(earlier).items():
+        tensors[name].zero_()[tuple(map(slice, learnt.shape))] = learnt
 
 
 def channels_last(network: nn.Module) -> nn.Module:

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -9,6 +10,7 @@ _WIDTHS = (32, 48, 64)
 # Each letter is a residual convolution: p within the planes, z across them.
 _ENCODER = ("zp", "pzp", "pzp")
 _DECODER = ("p", "p")
+_DOUBT_WIDTH = 16
 
 
 class _InPlane(nn.Module):
@@ -44,14 +46,34 @@ class _Stage(nn.ModuleList):
         return maps
 
 
+class _Doubt(nn.Module):
+    """Reads the expected error of each 2 x 2 x 2 voxels off the finished network's maps."""
+
+    def __init__(self, input_channels: int) -> None:
+        super().__init__()
+        self.from_inputs = nn.Conv2d(input_channels, _DOUBT_WIDTH, 1, bias=False)
+        self.from_fine = nn.Conv2d(_WIDTHS[0], _DOUBT_WIDTH, 1, bias=False)
+        self.out = nn.Conv2d(_DOUBT_WIDTH, 8, 1, bias=False)
+        nn.init.constant_(self.out.weight, 0.05)
+
+    def forward(self, features: Tensor, fine: Tensor) -> Tensor:
+        # Detached, so that judging the stack takes nothing from making it.
+        maps = self.from_fine(fine.detach()) + self.from_inputs(features)
+        error: Tensor = self.out(maps.abs()).abs()
+        return error
+
+
 class VolumeNet(nn.Module):
-    """(batch, z / 2, feature, y / 2, x / 2) in, ballistic light (batch, 1, z, y, x) out.
+    """(batch, z / 2, feature, y / 2, x / 2) in, (batch, 2, z, y, x) out.
+
+    The outputs are the ballistic light and its expected error. Models of format version 1 have
+    the light alone.
 
     It has no biases, so twice the input gives exactly twice the output. Nothing is pooled over
     the whole input, so a voxel does not depend on the tile that it falls in.
     """
 
-    def __init__(self, input_channels: int) -> None:
+    def __init__(self, input_channels: int, *, with_doubt: bool) -> None:
         super().__init__()
         self.entries = nn.ModuleList(
             [nn.Conv2d(input_channels, _WIDTHS[0], 3, padding=1, bias=False)]
@@ -63,6 +85,7 @@ class VolumeNet(nn.Module):
             nn.Conv2d(coarse, fine, 1, bias=False) for fine, coarse in pairwise(_WIDTHS)
         )
         self.head = nn.Conv2d(_WIDTHS[0], 8, 3, padding=1, bias=False)
+        self.doubt = _Doubt(input_channels) if with_doubt else None
 
     def forward(self, features: Tensor) -> Tensor:
         batch, _, _, rows, columns = features.shape
@@ -73,5 +96,8 @@ class VolumeNet(nn.Module):
         for level in reversed(range(len(self.narrow))):
             upsampled = functional.interpolate(self.narrow[level](maps), scale_factor=2.0)
             maps = self.decoder[level](upsampled + skips[level], batch)
-        planes = functional.pixel_shuffle(self.head(maps), 2)
-        return planes.reshape(batch, 1, -1, 2 * rows, 2 * columns)
+        outputs = [self.head(maps)]
+        if self.doubt is not None:
+            outputs.append(self.doubt(features.flatten(0, 1), maps))
+        shape = batch, 1, -1, 2 * rows, 2 * columns
+        return torch.cat([functional.pixel_shuffle(out, 2).reshape(shape) for out in outputs], 1)

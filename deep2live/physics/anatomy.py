@@ -1,4 +1,4 @@
-"""Seeded drawings of beads, spiny dendrites, vessels, somata and organelles."""
+"""Seeded drawings of beads, spiny dendrites, vessels, somata, cortex and organelles."""
 
 from collections.abc import Callable
 
@@ -12,6 +12,7 @@ from deep2live.physics.specimens import Point, Spheres
 # Densities below are per block of this size, which is about one field of view.
 _FIELD_UM2 = 85.0**2
 _SECTION_UM = 4.0
+_GLOW_RADIUS_UM = 25.0
 
 
 def draw(kind: str, size_um: Point, rng: Generator, crowding: float = 1.0) -> Spheres:
@@ -159,8 +160,8 @@ def _vessels(box: Array, amount: float, rng: Generator) -> list[Array]:
     return tubes
 
 
-def _somata(box: Array, amount: float, rng: Generator) -> list[Array]:
-    wanted = _count(rng, 10, amount, box, 9)
+def _somata(box: Array, amount: float, rng: Generator, per_field: float = 10) -> list[Array]:
+    wanted = _count(rng, per_field, amount, box, 9)
     centres = np.empty((0, 3))
     for candidate in _scatter(rng, box, 4 * wanted):
         if len(centres) < wanted and (np.linalg.norm(centres - candidate, axis=1) > 12).all():
@@ -181,6 +182,23 @@ def _somata(box: Array, amount: float, rng: Generator) -> list[Array]:
         _spheres(centres, radius_um, density, cells),
         _spheres(nuclei, 0.55 * radius_um, -rng.uniform(0.2, 0.8, len(cells)), cells),
     ]
+
+
+def _cortex(box: Array, amount: float, rng: Generator) -> list[Array]:
+    """Crowded somata in neuropil: an even glow, grainy with bits of the same cells' processes."""
+    somata = _somata(box, amount, rng, per_field=16)
+    glow = rng.uniform(0.1, 0.3)
+    # Overlapping spheres on a grid fill the box. They are larger than any soma.
+    axes = [np.arange(-side / 2, side / 2 + _GLOW_RADIUS_UM, _GLOW_RADIUS_UM) for side in box]
+    grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3)
+    count = _count(rng, 1500, amount, box, _SECTION_UM)
+    grains = _spheres(
+        _scatter(rng, box, count),
+        rng.uniform(0.3, 1, count),
+        glow * rng.uniform(1.2, 2.6, count),
+        rng.integers(len(somata[-1]), size=count),
+    )
+    return [_spheres(grid, _GLOW_RADIUS_UM, glow), grains, *somata]
 
 
 def _organelles(box: Array, amount: float, rng: Generator) -> list[Array]:
@@ -214,6 +232,7 @@ KINDS: dict[str, Callable[[Array, float, Generator], list[Array]]] = {
     "vessels": _vessels,
     "somata": _somata,
     "organelles": _organelles,
+    "cortex": _cortex,
 }
 
 

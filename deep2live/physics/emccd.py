@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from pydantic import BaseModel, Field, PositiveFloat
 
-from deep2live.arrays import Array, Counts, for_each_frame
+from deep2live.arrays import Array, Counts, Shape, for_each_frame
 
 STAGE_PROBABILITY = 0.01
 # Above this many electrons the output is drawn from one skewed normal with the exact mean
@@ -20,6 +20,7 @@ class Emccd(BaseModel, frozen=True, extra="forbid"):
     bias_counts: float = Field(300, ge=0)
     read_noise_electrons: float = Field(3, ge=0)
     dark_electrons_per_s: float = Field(0.005, ge=0)
+    clock_induced_electrons: float = Field(0.001, ge=0)  # per pixel and frame
     full_scale_counts: int = Field(65535, gt=0, le=65535)
 
     @property
@@ -42,7 +43,7 @@ class Emccd(BaseModel, frozen=True, extra="forbid"):
                 streams[index],
                 streams[index].standard_normal(frames.shape[1], np.float32),
                 frames[index],
-                self.dark_electrons_per_s * exposure_s,
+                self.dark_electrons_per_s * exposure_s + self.clock_induced_electrons,
                 self.excess_noise_squared - 1,
                 self.read_noise_electrons / self.em_gain,
                 self.counts_per_photon,
@@ -61,6 +62,24 @@ class Emccd(BaseModel, frozen=True, extra="forbid"):
         for _ in range(stage_count):
             electrons += rng.binomial(electrons, self.em_gain ** (1 / stage_count) - 1)
         return electrons
+
+
+class SensorFlaws:
+    """Hot pixels and column offsets, which a dark frame from another day does not show."""
+
+    def __init__(
+        self, shape: Shape, hot_share: float, column_counts: float, rng: np.random.Generator
+    ) -> None:
+        # A hot pixel's charge is multiplied like light, and is as noisy.
+        charge = np.exp(rng.uniform(np.log(2), np.log(300), shape))
+        self.hot_electrons = np.where(rng.random(shape) < hot_share, charge, 0).astype(np.float32)
+        self.column_counts = np.rint(rng.normal(0, column_counts, shape[1])).astype(np.int32)
+
+    def expose(self, camera: Emccd, photons: Array, rng: np.random.Generator) -> Counts:
+        counts = camera.expose(photons + self.hot_electrons, rng)
+        if not self.column_counts.any():
+            return counts
+        return (counts + self.column_counts).clip(0, camera.full_scale_counts).astype(np.uint16)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

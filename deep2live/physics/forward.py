@@ -52,6 +52,11 @@ class ForwardModel:
             fars.append(_spectrum(plane.halo_per_pixel(far_px) * (1 - _near_weight(far_px))))
         self._near, self._far = np.array(nears), np.array(fars)
 
+    @property
+    def focal_weight(self) -> float:
+        """The excitation of all planes together, where the focal plane's is 1."""
+        return float(sum(psf.sum() for psf in self._excitation_psfs))
+
     def excite(self, patterns: Array) -> Floats:
         """The excitation (plane, pattern, y, x) that patterns (pattern, y, x) produce."""
         excitation = np.empty((len(self._excitation_psfs), *patterns.shape), np.float32)
@@ -64,13 +69,23 @@ class ForwardModel:
         frames = np.empty(excitation.shape[1:], np.float32)
 
         def project_one(pattern: int) -> None:  # one at a time keeps the work in the cache
-            near, far = self._transform(excitation[:, pattern] * volume)
-            near *= self._near
-            far *= self._far
-            frames[pattern] = self._restore(near.sum(0)[None], far.sum(0)[None])[0]
+            frames[pattern] = self.collect(excitation[:, pattern] * volume)
 
         for_each_frame(project_one, len(frames))
         return frames
+
+    def collect(self, emitted: Floats) -> Floats:
+        """Expected photons (y, x) from the light that each plane (plane, y, x) gives off."""
+        near, far = self._transform(emitted)
+        near *= self._near
+        far *= self._far
+        frame: Floats = self._restore(near.sum(0)[None], far.sum(0)[None])[0]
+        return frame
+
+    def collect_alone(self, emitted: Floats) -> Floats:
+        """`collect`, for a caller that is not already inside `for_each_frame`."""
+        frame: Floats = self.project(emitted[:, None], np.ones((1, 1, 1), np.float32))[0]
+        return frame
 
     def adjoint(self, excitation: Floats, frames: Floats) -> Floats:
         """The transpose of `project`: frames in, a volume out."""

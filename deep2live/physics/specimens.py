@@ -45,21 +45,29 @@ class Spheres:
         return Spheres(table)
 
     def render(self, view: View) -> Floats:
+        return self._paint(view)[0]
+
+    def cells(self, view: View) -> Array:
+        """The number of the cell that each voxel of `render` shows, or -1."""
+        return self._paint(view)[1]
+
+    def _paint(self, view: View) -> tuple[Floats, Array]:
         volume = np.zeros((len(view.defocus_um), *view.shape), np.float32)
-        table_px = self.table[:, :5].copy()
+        cells = np.full(volume.shape, -1, np.int32)
+        table_px = self.table.copy()
         table_px[:, :3] -= view.centre_um
         table_px[:, :4] /= view.pixel_um
         table_px[:, 1:3] += (np.array(view.shape) - 1) / 2
-        for plane, z_um in zip(volume, view.defocus_um, strict=True):
-            _paint(plane, table_px, z_um / view.pixel_um, view.slab_um / view.pixel_um)
-        return volume
+        for plane, owners, z_um in zip(volume, cells, view.defocus_um, strict=True):
+            _paint(plane, owners, table_px, z_um / view.pixel_um, view.slab_um / view.pixel_um)
+        return volume, cells
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _paint(plane: Floats, table_px: Array, plane_z: float, slab: float) -> None:
+def _paint(plane: Floats, owners: Array, table_px: Array, plane_z: float, slab: float) -> None:
     height, width = plane.shape
     for index in range(len(table_px)):
-        z, y, x, radius, density = table_px[index]
+        z, y, x, radius, density, cell = table_px[index]
         top, bottom = plane_z - slab / 2 - z, plane_z + slab / 2 - z
         if top > radius or bottom < -radius:
             continue
@@ -75,8 +83,9 @@ def _paint(plane: Floats, table_px: Array, plane_z: float, slab: float) -> None:
                 value = density * covered * inside / min(slab, 2 * radius)
                 if density < 0:
                     plane[row, column] *= 1 + value
-                else:
-                    plane[row, column] = max(plane[row, column], value)
+                elif value > plane[row, column]:
+                    plane[row, column] = value
+                    owners[row, column] = int(cell)
 
 
 @dataclass(frozen=True)

@@ -1,178 +1,161 @@
-"""The linear front end: any number of frames in, a fixed set of maps for the network out."""
+"""The front end: any number of frames in, a few sums of them in the tissue's own frame out."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 
-import numba
 import numpy as np
 
-from deep2live.arrays import Array, Floats, bin_mean, blur, pad_to_multiple, resize
+from deep2live.arrays import Array, Floats, blur, pad_to_multiple
 from deep2live.calibration.calibration import Calibration
-from deep2live.reconstruction import running_sums as planes
-from deep2live.reconstruction.running_sums import PATTERN_UNIT, accumulate
+from deep2live.calibration.detail import detail, native
+from deep2live.calibration.pattern_fit import MAX_SHIFT_PX, PatternFit, PatternLocator
+from deep2live.calibration.pyramid import halved
+from deep2live.reconstruction import aligned_sums as planes
+from deep2live.reconstruction import sensor
+from deep2live.reconstruction.aligned_sums import PATTERN_UNIT, sum_bands, sum_pixels
+from deep2live.reconstruction.frame_motion import Track, estimate_path
+from deep2live.two_cores import together
 
-# Trained models depend on everything that `FrontEnd.features` computes. A change to it needs
-# a new model input kind, with this one kept for the models that users already have.
-FEATURE_COUNT = 20
-PHASED_FEATURES = (slice(0, 4), slice(4, 8))  # full-resolution maps, as four phases each
 SIZE_MULTIPLE_PX = 16
-_FEATURE_LIMIT = np.float32(64)  # keeps fp16 back ends far from overflow
-
-_second_core = ThreadPoolExecutor(thread_name_prefix="front-end")
+_MARGIN_PX = MAX_SHIFT_PX + 4
 
 
 @dataclass(frozen=True)
-class Features:
-    maps: Floats  # (FEATURE_COUNT, y / 2, x / 2), divided by `scale`
-    scale: float
+class Survey:
+    """What a burst shows of the camera and the patterns, before any motion is undone."""
+
+    frames: Array
+    order: Array
+    dark: Floats
+    saturated_share: float
+    detail: Floats
+    fit: PatternFit
 
 
-class FrontEnd:
-    """Everything that depends on the calibration alone. It is read-only once built.
+@dataclass(frozen=True)
+class AlignedBurst:
+    """Sums over a burst, padded to SIZE_MULTIPLE_PX. `aligned_sums` names their planes."""
 
-    Sums have the shape (2, plane, y / 2, x / 2): even and odd patterns are summed apart, which
-    gives two threads their own memory and two independent images to compare.
-    """
+    frame_count: int
+    full: Floats  # (plane, y, x)
+    checker: Floats  # (y / 2, x / 2)
+    # (frames or response, even or odd, plane, y / 2, x / 2). The response is what a thin, even
+    # layer would give under the same patterns.
+    bands: Floats
+    track: Track
+    pattern_shift_px: tuple[float, float]
 
-    def __init__(self, calibration: Calibration) -> None:
-        self.count, self.shape = calibration.count, calibration.shape
-        on_level = calibration.on_level
-        self.illumination: Floats = on_level / on_level.max()
-        patterns = pad_to_multiple(
-            np.clip(calibration.patterns / on_level, -1, 3), SIZE_MULTIPLE_PX
-        )
-        mean = patterns.mean(axis=0)
-        self._centred = np.empty((self.count, *to_phases(mean).shape), np.int16)
-        for centred, pattern in zip(self._centred, patterns, strict=True):
-            centred[:] = to_phases(np.rint((pattern - mean) * PATTERN_UNIT))
-        self._half_shape = self._centred.shape[2], self._centred.shape[3]
-        self._dark = to_phases(pad_to_multiple(calibration.dark, SIZE_MULTIPLE_PX))
-        self._offset_of_half = np.array(
-            [self._centred[half::2].mean(axis=(0, 1), dtype=np.float32) for half in range(2)]
-        ) / np.float32(PATTERN_UNIT)
+    @cached_property
+    def measured(self) -> Floats:
+        """The frames' planes at half resolution."""
+        return np.asarray(np.add(*self.bands[0, :, : planes.HALO + 1]))
 
-        # A thin uniform layer gives the patterns themselves, so their sums are the unit response.
-        self._response = self.sum_burst(patterns).sum(axis=0)
-        sharp = self._response[planes.SHARP].mean(axis=0)
-        lit = blur(sharp, 4) > 0.2 * np.percentile(sharp, 95)
-        self._typical_response = float(sharp[lit].mean())
-        self._base_response = np.maximum(blur(sharp, 1), 0.2 * self._typical_response)
-        self._fill = float(to_phases(mean)[:, lit].mean())
-        self._exposure_excess = to_phases(mean) / self._fill - 1
-        pattern_energy = float(self._centred[:, 0][:, lit].var(axis=0).mean()) / PATTERN_UNIT**2
-        self._noise_gain = np.sqrt(pattern_energy * self.count) / self._typical_response
-        self._fixed_maps = np.array(
-            np.broadcast_arrays(
-                sharp / self._typical_response - 1,
-                self._exposure_excess.mean(axis=0),
-                2 * self._response[planes.NEAR] / self._typical_response - 1,
-                np.log(32 / self.count) / 2,
-                4 * self._fill - 1.5,
-            ),
-            np.float32,
-        )
+    @cached_property
+    def response(self) -> Floats:
+        return np.asarray(np.add(*self.bands[1, :, : planes.HALO + 1]))
 
-    def empty_sums(self) -> Floats:
-        return np.zeros((2, planes.PLANE_COUNT, *self._half_shape), np.float32)
+    @cached_property
+    def sharp(self) -> Floats:
+        """Pattern times frame, less its halo, at half resolution."""
+        return np.asarray(halved(self.full[planes.PRODUCT]) - self.measured[planes.HALO])
 
-    def add(self, sums: Floats, frames: Array, patterns: Array, sign: float = 1.0) -> None:
-        """Add frames (n, y, x), lit by the given pattern indices, or remove them (`sign` -1)."""
-        if frames.dtype != np.uint16:
-            frames = frames.astype(np.float32, copy=False)
-        frames = np.ascontiguousarray(pad_to_multiple(frames, SIZE_MULTIPLE_PX))
+    @cached_property
+    def sharp_response(self) -> Floats:
+        return np.asarray(halved(self.full[planes.ENERGY]) - self.response[planes.HALO])
 
-        def add_half(half: int) -> None:
-            (chosen,) = np.nonzero(patterns % 2 == half)
-            if len(chosen):
-                accumulate(frames, chosen, self._centred, patterns[chosen], sign, sums[half])
-
-        if frames.size < 2**19:  # waking a thread would cost more than it saves
-            add_half(0)
-            add_half(1)
-        else:
-            odd = _second_core.submit(add_half, 1)
-            add_half(0)
-            odd.result()
-
-    def sum_burst(self, burst: Array) -> Floats:
-        """Sums of one frame per pattern, in pattern order."""
-        sums = self.empty_sums()
-        self.add(sums, burst, np.arange(self.count))
-        return sums
-
-    def mean_frame(self, sums: Floats) -> Floats:
+    @cached_property
+    def mean_frame(self) -> Floats:
         """The widefield image, in counts above dark."""
-        total = sums[0, planes.TOTAL] + sums[1, planes.TOTAL]
-        return self.crop(from_phases(total / self.count - self._dark))
+        mean: Floats = self.full[planes.TOTAL] / np.float32(self.frame_count)
+        return mean
 
-    def crop(self, padded: Floats) -> Floats:
-        return padded[: self.shape[0], : self.shape[1]]
+    @cached_property
+    def pixel_variance(self) -> Floats:
+        """The noise of one pixel in one frame, in squared counts, at half resolution."""
+        total, count = self.full[planes.TOTAL], self.frame_count
+        steady = total[::2, ::2] + total[1::2, 1::2] - total[::2, 1::2] - total[1::2, ::2]
+        changing = np.maximum(self.checker - steady**2 / count, 0)
+        return blur(changing, 1.5) / np.float32(4 * max(count - 1, 1))
 
-    def uniform_gain(self, sharp_sums: Floats) -> float:
-        """The mean of the base image, from the SHARP planes of a uniform specimen."""
-        weight = self._response[planes.SHARP].mean(axis=0)
-        level = bin_mean(pad_to_multiple(self.illumination, SIZE_MULTIPLE_PX), 2)
-        return float(sharp_sums.mean() / (weight * level).mean() * self.illumination.mean())
-
-    def support(self, sums: Floats) -> float:
-        """Agreement of the images from the even and the odd patterns: 0 is noise, 1 is clean."""
-        even, odd = (
-            blur(bin_mean(half[planes.NEAR] - offset * half[planes.NEAR_BAND], 2), 1).ravel()
-            for half, offset in zip(sums, self._offset_of_half, strict=True)
-        )
-        even, odd = even.astype(np.float64), odd.astype(np.float64)
+    @cached_property
+    def support(self) -> float:
+        """Agreement of the images from the even and the odd frames: 0 is noise, 1 is clean."""
+        counts = (self.frame_count + 1) // 2, max(self.frame_count // 2, 1)
+        images = [
+            half[planes.NEAR] - half[planes.PATTERN_ALONE] * half[planes.NEAR_ALONE] / count
+            for half, count in zip(self.bands[0], counts, strict=True)
+        ]
+        even, odd = (blur(halved(image), 1).astype(np.float64) for image in images)
         energy = (even * even + odd * odd).sum() / 2
         return max(float((even * odd).sum() / energy), 0.0) if energy > 0 else 0.0
 
-    def features(self, sums: Floats) -> Features:
-        """The network's input, from sums that hold one frame for each pattern."""
-        both = sums[0] + sums[1]
-        base = blur(both[planes.SHARP].mean(axis=0), 1) / self._base_response
-        total = both[planes.TOTAL]
-        still_checker = total[0] + total[3] - total[1] - total[2]
-        checker_variance = both[planes.CHECKER_SQUARED] - still_checker**2 / self.count
-        pixel_variance = blur(np.maximum(checker_variance, 0), 1.5) / (4 * (self.count - 1))
-        noise = np.sqrt(pixel_variance) * np.float32(self._noise_gain)
-        # The noise floor stops darkness from being stretched into structure.
-        sample = np.sort(base[::2, ::2], axis=None)
-        scale = max(sample[int(0.995 * len(sample))], 0.3 * base.max(), 0.5 * noise.mean(), 1e-12)
 
-        # The mean frame, as if every pixel had been lit equally often.
-        mean = (total / self.count - self._dark) / self._fill - self._exposure_excess * base
-        fine = blur(mean.mean(axis=0), 1)
-        medium = blur(fine, 2.5)
-        coarse = resize(blur(bin_mean(medium, 2), 3), self._half_shape)
+class FrontEnd:
+    """Everything that depends on the calibration alone. It is read-only once built."""
 
-        maps = np.empty((FEATURE_COUNT, *self._half_shape), np.float32)
-        # Pattern sums enter as what the base image leaves unexplained.
-        for index, plane in [(0, 4), (1, 5), (2, 6), (3, 7), (9, planes.NEAR), (10, planes.WIDE)]:
-            gain = (1 if index < 4 else 2) / (self._typical_response * scale)
-            _scaled_residual(both[plane], self._response[plane], base, gain, maps[index])
-        # Map 8 is the base image. Maps 4 to 7, 11 and 12 are bands of the mean frame.
-        maps[4:8] = mean - fine
-        maps[8], maps[11], maps[12] = base, fine - medium, medium - coarse
-        for part in (maps[4:9], maps[11:13]):
-            np.clip(part / np.float32(scale), -_FEATURE_LIMIT, _FEATURE_LIMIT, out=part)
-        maps[13] = np.log1p(np.maximum(medium, 0) / scale) / 2 - 0.5
-        maps[14] = np.log(noise / scale + 0.02) / 2 + 0.5
-        maps[15:] = self._fixed_maps
-        return Features(maps, float(scale))
+    def __init__(self, calibration: Calibration) -> None:
+        self.calibration = calibration
+        self.locator = PatternLocator(calibration)
+        on_level, count = calibration.on_level, calibration.count
+        self.illumination: Floats = on_level / on_level.max()
+        self.padded_shape = pad_to_multiple(on_level, SIZE_MULTIPLE_PX).shape
+        self._patterns = np.empty((count, *np.add(calibration.shape, 2 * _MARGIN_PX)), np.int16)
+        for stored, pattern in zip(self._patterns, calibration.patterns, strict=True):
+            share = np.clip(pattern / on_level, -1, 3)
+            stored[:] = np.pad(np.rint(share * PATTERN_UNIT), _MARGIN_PX, mode="edge")
 
+        no_light = np.zeros(calibration.patterns.shape, np.uint16)
+        at_rest = self.sum(no_light, calibration.dark, np.arange(count), Track.still(count))
+        sharp = at_rest.sharp_response
+        lit = blur(sharp, 4) > 0.2 * np.percentile(sharp, 95)
+        # For each frame, over the part of the field that the patterns reach.
+        self.typical_response = float(sharp[lit].mean()) / count
+        self.pattern_variance = float(halved(at_rest.full[planes.ENERGY])[lit].mean()) / count
+        self.fill = float(halved(at_rest.full[planes.LIGHTING])[lit].mean())
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _scaled_residual(value: Array, unit: Array, amount: Array, gain: float, out: Floats) -> None:
-    for y in range(out.shape[0]):
-        for x in range(out.shape[1]):
-            residual = np.float32(gain) * (value[y, x] - unit[y, x] * amount[y, x])
-            out[y, x] = min(max(residual, -_FEATURE_LIMIT), _FEATURE_LIMIT)
+    def survey(self, frames: Array, order: Array) -> Survey:
+        """Mend the frames, which were lit by the patterns `order`, and find those patterns."""
+        repaired = sensor.repair(native(frames), order, self.calibration)
+        sites = detail(repaired.frames, repaired.dark, self.locator.layout)
+        fit = self.locator.locate(sites, order)
+        return Survey(repaired.frames, order, repaired.dark, repaired.saturated_share, sites, fit)
 
+    def follow(self, survey: Survey) -> AlignedBurst:
+        """Sum a burst with the tissue's motion undone, under the patterns where they were found."""
+        patterns = self.locator.in_tissue(survey.order, survey.fit)
+        track = estimate_path(survey.detail, patterns, self.locator.layout)
+        return self.sum(survey.frames, survey.dark, survey.order, track, survey.fit.shift_px)
 
-def to_phases(image: Array) -> Floats:
-    return np.array([image[y::2, x::2] for y in range(2) for x in range(2)], np.float32)
+    def sum(
+        self,
+        frames: Array,
+        dark: Floats,
+        order: Array,
+        track: Track,
+        pattern_shift_px: tuple[float, float] = (0, 0),
+    ) -> AlignedBurst:
+        """Sum frames along a given track."""
+        count = len(frames)
+        height, width = (size // 2 for size in self.padded_shape)
+        full = np.empty((planes.FULL_PLANE_COUNT, *self.padded_shape), np.float32)
+        checker = np.empty((height, width), np.float32)
+        binned = np.empty((2, count, height, width), np.float32)
+        bands = np.empty((2, 2, planes.BAND_PLANE_COUNT, height, width), np.float32)
+        shifts_px = np.rint(track.shifts_px).astype(np.int64)
+        origin_px = _MARGIN_PX - np.array(pattern_shift_px, float)
+        inputs = native(frames), dark, self._patterns, order, shifts_px, origin_px
+        together(
+            lambda: sum_pixels(*inputs, (0, height // 2), full, checker, binned),
+            lambda: sum_pixels(*inputs, (height // 2, height), full, checker, binned),
+            frames.size,
+        )
+        together(
+            lambda: sum_bands(binned[0], binned[1], bands[0]),
+            lambda: sum_bands(binned[1], binned[1], bands[1]),
+            binned.size,
+        )
+        return AlignedBurst(count, full, checker, bands, track, pattern_shift_px)
 
-
-def from_phases(phases: Floats) -> Floats:
-    image = np.empty((2 * phases.shape[1], 2 * phases.shape[2]), np.float32)
-    for index, phase in enumerate(phases):
-        image[index // 2 :: 2, index % 2 :: 2] = phase
-    return image
+    def crop(self, padded: Floats) -> Floats:
+        height, width = self.calibration.shape
+        return padded[..., :height, :width]

@@ -26,7 +26,7 @@ class Int8Range(BaseModel, frozen=True):
 
 
 class ModelInfo(BaseModel, frozen=True):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2  # from 2 on, the small networks also give their expected error
     architecture: Architecture
     input_channels: int
     made_by: dict[str, Any]

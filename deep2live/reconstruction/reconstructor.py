@@ -1,5 +1,6 @@
 """Turn bursts into images, by a trained network or a classical inverse."""
 
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,15 +11,18 @@ from numpy.typing import ArrayLike
 
 from deep2live.arrays import Array, Floats, pad_to_multiple
 from deep2live.calibration.calibration import Calibration, as_frames
+from deep2live.calibration.quality import shows_an_even_layer
 from deep2live.errors import CalibrationError, InputError
-from deep2live.reconstruction import backends
+from deep2live.reconstruction import backends, trust
 from deep2live.reconstruction.classical import LeastSquares, WaveletLeastSquares
+from deep2live.reconstruction.features import features
+from deep2live.reconstruction.frame_motion import Track
 from deep2live.reconstruction.front_end import SIZE_MULTIPLE_PX, FrontEnd
 from deep2live.reconstruction.inputs import scale_frames
 from deep2live.reconstruction.model_file import SHIPPED_MODEL, Model
+from deep2live.reconstruction.trust import Trust
 
 METHODS = ("deep2live", "mean", "deep", "deep-wavelet")
-MIN_SUPPORT = 0.3
 _CLASSICAL: dict[str, Callable[[Calibration], Callable[[Array], Floats]]] = {
     "deep": LeastSquares,
     "deep-wavelet": WaveletLeastSquares,
@@ -27,15 +31,28 @@ _CLASSICAL: dict[str, Callable[[Calibration], Callable[[Array], Floats]]] = {
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """`support` is 0 for noise and 1 for a clean burst; it is NaN without a calibration."""
+    """One burst's image, and what is known of how far to believe it. Unknown numbers are NaN."""
 
-    image: Floats
+    image: Floats  # at the tissue's mean position during the burst
     widefield: Floats
-    support: float
+    support: float  # the agreement of the even and the odd frames: 0 for noise, 1 for a clean burst
+    # Each pixel's expected error, as a standard deviation in the image's units. Only the small
+    # networks give one.
+    uncertainty: Floats | None = None
+    trust: Trust = Trust.UNKNOWN
+    shifts_px: Array | None = None  # (frame, y and x): where the tissue was, if that was undone
+    pattern_shift_px: tuple[float, float] = (math.nan, math.nan)  # y and x, from the calibration
 
     @property
     def supported(self) -> bool:
-        return self.support >= MIN_SUPPORT
+        return self.trust is Trust.GOOD
+
+    @property
+    def relative_error(self) -> float:
+        """The expected error over the image's own contrast."""
+        if self.uncertainty is None:
+            return math.nan
+        return trust.relative_error(self.image, self.uncertainty)
 
 
 class Reconstructor:
@@ -62,6 +79,7 @@ class Reconstructor:
         if calibration is None and method != "mean":
             raise CalibrationError(f"{method} needs a calibration. Give one, or use `mean`.")
         self._front_end = FrontEnd(calibration) if calibration else None
+        self._has_sound_calibration = calibration is not None and shows_an_even_layer(calibration)
         if method == "mean" or method in _CLASSICAL:
             if backend != "auto":
                 raise InputError(f"{method} runs no network on {backend}. Leave the back end out.")
@@ -94,9 +112,10 @@ class Reconstructor:
         return self.detailed(burst).image
 
     def detailed(self, burst: ArrayLike, order: Array | None = None) -> Reconstruction:
-        """The image, with the widefield view and the burst's support for it.
+        """The image, with its uncertainty, the verdict on it and the motion that was undone.
 
-        `order` gives the pattern that lit each frame, if that is not 0, 1, 2 and so on.
+        Frames come in order of time. `order` gives the pattern that lit each frame, if that is not
+        0, 1, 2 and so on.
         """
         frames = as_frames(burst, "The burst")
         if self.calibration is not None:
@@ -109,57 +128,92 @@ class Reconstructor:
                 f"The order must give one pattern number from 0 to {len(frames) - 1} for each "
                 "frame, or -1 for a dark one."
             )
-        return SlidingBurst(self, frames, order).reconstruct()
+        if self._front_end is None:
+            mean = frames.mean(axis=0, dtype=np.float32)
+            return Reconstruction(mean, mean, math.nan)
+        return self._invert(self._front_end, frames, order.astype(np.int64))
 
-    def _invert(self, burst: Callable[[], Array], sums: Floats | None) -> Reconstruction:
-        front_end = self._front_end
-        if front_end is None or sums is None or self.calibration is None:
-            mean = burst().mean(axis=0, dtype=np.float32)
-            return Reconstruction(mean, mean, float("nan"))
-        image = widefield = front_end.mean_frame(sums)
-        if self.model is not None:
-            if self.model.info.architecture == "live":
-                features = front_end.features(sums)
-                inputs, gain = features.maps, features.scale
-            else:
-                inputs, gain = scale_frames(burst(), self.calibration.dark)
-            with self._network_lock:
-                image = np.maximum(front_end.crop(self._network(inputs)), 0) * np.float32(gain)
-        elif self.method != "mean":
-            image = self._classical(burst())
-        return Reconstruction(image, widefield, front_end.support(sums))
+    def _invert(self, front_end: FrontEnd, frames: Array, order: Array) -> Reconstruction:
+        is_lit = order >= 0
+        if not is_lit.any():
+            is_lit, order = ~is_lit, np.zeros_like(order)
+        if not is_lit.all():
+            frames, order = frames[is_lit], order[is_lit]
+        survey = front_end.survey(frames, order)
+        uncertainty = shifts_px = None
+        if self.model is not None and self.model.info.architecture == "live":
+            burst = front_end.follow(survey)
+            shifts_px = np.full((len(is_lit), 2), np.nan)
+            shifts_px[is_lit] = burst.track.shifts_px
+            found = features(front_end, burst)
+            maps = found.maps[: self.model.info.input_channels]
+            image, uncertainty = self._infer(front_end, maps, found.scale)
+        else:  # the published methods, as they were published
+            burst = front_end.sum(survey.frames, survey.dark, order, Track.still(len(order)))
+            image = front_end.crop(burst.mean_frame)
+            if self.method != "mean":
+                frames = one_frame_per_pattern(survey.frames, order, len(is_lit))
+                if self.model is None:
+                    image = self._classical(frames)
+                else:
+                    image, _ = self._infer(front_end, *scale_frames(frames, survey.dark))
+        if uncertainty is None:
+            is_clear = burst.support >= trust.MIN_SUPPORT
+        else:
+            is_clear = trust.relative_error(image, uncertainty) <= trust.MAX_RELATIVE_ERROR
+        verdict = Trust.BAD_CALIBRATION
+        if self._has_sound_calibration:
+            verdict = trust.judge(survey, burst, front_end.locator.layout, is_clear)
+        return Reconstruction(
+            image,
+            front_end.crop(burst.mean_frame),
+            burst.support,
+            uncertainty,
+            verdict,
+            shifts_px,
+            survey.fit.shift_px if survey.fit.found else (math.nan, math.nan),
+        )
+
+    def _infer(
+        self, front_end: FrontEnd, inputs: Floats, gain: float
+    ) -> tuple[Floats, Floats | None]:
+        """The image in counts, and its uncertainty if the model gives one."""
+        with self._network_lock:
+            outputs = front_end.crop(self._network(inputs))
+            image = np.maximum(outputs[0], 0) * np.float32(gain)
+            if len(outputs) == 1:
+                return image, None
+            return image, np.exp(np.minimum(outputs[1], 4)) * np.float32(gain)
 
 
 class SlidingBurst:
-    """The latest frame under each pattern, and their sums. A new frame costs one frame's work."""
+    """The latest frames, as many as make a burst, for an image after every frame."""
 
     def __init__(self, reconstructor: Reconstructor, frames: Array, order: Array) -> None:
-        in_order = np.arange(len(frames))
-        if not np.array_equal(np.sort(order), in_order):
-            frames, order = one_frame_per_pattern(frames, order), in_order
-        self._reconstructor, self._front_end = reconstructor, reconstructor._front_end
-        self.frames, self._frame_of = frames, np.argsort(order)
-        self._sums = None
-        if self._front_end is not None:
-            self._sums = self._front_end.empty_sums()
-            self._front_end.add(self._sums, frames, order.astype(np.int64))
+        self.frames = frames
+        self._reconstructor = reconstructor
+        self._order = order.copy()
+        self._oldest = 0
 
     def replace(self, frame: Array, pattern: int) -> None:
-        """This writes into the frames that the burst was made from."""
-        held = self.frames[self._frame_of[pattern]]
-        if self._front_end is not None and self._sums is not None:
-            self._front_end.add(self._sums, held[None], np.array([pattern]), -1.0)
-            self._front_end.add(self._sums, frame[None], np.array([pattern]))
-        held[:] = frame
+        """Put a new frame in the oldest one's place, in the array that the burst was made from."""
+        self.frames[self._oldest] = frame
+        self._order[self._oldest] = pattern
+        self._oldest = (self._oldest + 1) % len(self.frames)
 
     def reconstruct(self) -> Reconstruction:
-        return self._reconstructor._invert(lambda: self.frames[self._frame_of], self._sums)
+        if self._oldest == 0:
+            return self._reconstructor.detailed(self.frames, self._order)
+        in_time = np.roll(np.arange(len(self.frames)), -self._oldest)
+        return self._reconstructor.detailed(self.frames[in_time], self._order[in_time])
 
 
-def one_frame_per_pattern(frames: Array, order: Array) -> Floats:
+def one_frame_per_pattern(frames: Array, order: Array, count: int) -> Array:
     """Repair a slipped burst: average repeated patterns, and give missing ones no modulation."""
-    seen = {p: frames[order == p].mean(axis=0, dtype=np.float32) for p in set(order) if p >= 0}
-    mean = np.mean(list(seen.values()) or frames, axis=0, dtype=np.float32)
+    if np.array_equal(np.sort(order), np.arange(count)):
+        return frames[np.argsort(order)]
+    seen = {p: frames[order == p].mean(axis=0, dtype=np.float32) for p in set(order)}
+    mean = np.mean(list(seen.values()), axis=0, dtype=np.float32)
     # The patterns that were seen stand in for the rest, which keeps the brightness.
-    gain = np.float32(len(frames) / max(len(seen), 1))
-    return np.array([mean + gain * (seen.get(p, mean) - mean) for p in range(len(frames))])
+    gain = np.float32(count / len(seen))
+    return np.array([mean + gain * (seen.get(p, mean) - mean) for p in range(count)])

@@ -50,6 +50,7 @@ def write_dataset(
     save_calibration(calibration, folder / "calibration.zarr")
     tifffile.imwrite(folder / "patterns.tif", calibration.patterns + calibration.dark)
     tifffile.imwrite(folder / "dark.tif", calibration.dark)
+    shifts_px = []
     with (
         tifffile.TiffWriter(folder / "bursts.tif", bigtiff=True) as bursts,
         tifffile.TiffWriter(folder / "truth.tif", bigtiff=True) as truths,
@@ -57,13 +58,16 @@ def write_dataset(
         for done, shot in enumerate(islice(shots, count), 1):
             bursts.write(shot.burst, contiguous=True)
             truths.write(shot.truth, contiguous=True)
+            shifts_px.append(shot.shifts_px)
             on_progress(done, count)
+    np.save(folder / "shifts_px.npy", shifts_px)
     settings = {
         "simulated": True,
         "depth_sl": experiment.depth_sl,
         "peak_photons": experiment.brightest_photons,
         "optics": experiment.optics.model_dump(),
         "tissue": experiment.tissue.model_dump(),
+        "life": experiment.life.model_dump(),
         "camera": experiment.rig.camera.model_dump(),
     }
     (folder / "settings.json").write_text(json.dumps(notes | settings, indent=1), "utf-8")

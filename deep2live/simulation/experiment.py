@@ -1,5 +1,6 @@
 """One stated experiment under the full 3D forward model."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,18 +8,21 @@ from functools import cached_property
 import numpy as np
 from pydantic import BaseModel
 
-from deep2live.arrays import Floats, Shape
+from deep2live.arrays import Shape
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.patterns import DEFAULT_CELL_PX, PatternDesign
 from deep2live.physics import anatomy
 from deep2live.physics.emccd import Emccd
+from deep2live.physics.life import Life
+from deep2live.physics.living import LivingSpecimen, cut_sections
 from deep2live.physics.optics import Optics
 from deep2live.physics.scattering import Tissue
 from deep2live.physics.specimens import Spheres, Stack, View
-from deep2live.simulation.rig import Acquired, SimulatedRig
+from deep2live.simulation.rig import FRAME_S, Acquired, SimulatedRig
 
-DEFOCUS_UM = (-2.0, -1.0, 0.0, 1.0, 2.0)  # planes further out get under 2% of the excitation
-FRAME_S = 1 / 56
+DEFOCUS_UM = (-2.0, -1.0, 0.0, 1.0, 2.0)  # further out, the patterns have faded
+_CLEARANCE_UM = 4.0
+_OTHER_PLANES_CROWDING = 0.7
 
 
 def paper_peak_photons(depth_sl: float) -> float:
@@ -31,6 +35,7 @@ class Physics(BaseModel, frozen=True, extra="forbid"):
 
     optics: Optics = Optics()
     tissue: Tissue = Tissue()
+    life: Life | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class Experiment:
     measured: Calibration | None = None
     optics: Optics = field(default_factory=Optics)
     tissue: Tissue = field(default_factory=Tissue)
+    life: Life = field(default_factory=Life)
 
     @cached_property
     def rig(self) -> SimulatedRig:
@@ -60,6 +66,7 @@ class Experiment:
             Emccd(),
             DEFOCUS_UM,
             measured=self.measured is not None,
+            life=self.life,
         )
 
     @cached_property
@@ -78,13 +85,38 @@ class Experiment:
         if isinstance(specimen, Stack):
             return specimen
         height_um, width_um = (size * self.optics.pixel_um for size in self.rig.model.shape)
-        return anatomy.draw(specimen, (2, height_um, width_um), rng)
+        plane = anatomy.draw(specimen, (2, height_um, width_um), rng)
+        depth_um = self.life.other_planes_um
+        if depth_um <= _CLEARANCE_UM:
+            return plane
+        # Drawn apart from the other planes, so that the focus always has something to show.
+        parts = [plane.table]
+        for side in (-1, 1):
+            box_um = (depth_um - _CLEARANCE_UM, height_um, width_um)
+            table = anatomy.draw(specimen, box_um, rng, crowding=_OTHER_PLANES_CROWDING).table
+            table[:, 0] += side * (depth_um + _CLEARANCE_UM) / 2
+            table[:, 5] = -1
+            parts.insert(0, table)
+        return Spheres(np.concatenate(parts))
+
+    def bring_to_life(self, specimen: Spheres | Stack, seed: int = 0) -> LivingSpecimen:
+        view = self.view
+        sections = cut_sections(specimen, view, self.life, self.rig.model.focal_weight)
+        return LivingSpecimen(sections, view.shape, view.pixel_um, self.life, seed)
 
     def acquire(
-        self, volume: Floats, rng: np.random.Generator, photons_per_unit: float | None = None
+        self,
+        specimen: LivingSpecimen,
+        rng: np.random.Generator,
+        photons_per_unit: float | None = None,
+        start_s: float = 0.0,
     ) -> Acquired:
         shot = self.rig.acquire(
-            volume, self.brightest_photons, rng, photons_per_unit=photons_per_unit
+            specimen,
+            self.brightest_photons,
+            rng,
+            start_s=start_s,
+            photons_per_unit=photons_per_unit,
         )
         if self.measured is None:
             return shot
@@ -95,17 +127,16 @@ class Experiment:
     def fresh_specimens(self, specimen: str | Stack, seed: int) -> Iterator[Acquired]:
         """Bursts without end, each of a new drawing."""
         rng = np.random.default_rng([2, seed])  # training draws from streams 0 and 1
-        while True:
-            yield self.acquire(self.draw(specimen, rng).render(self.view), rng)
+        for number in itertools.count(1000 * seed):
+            yield self.acquire(self.bring_to_life(self.draw(specimen, rng), number), rng)
 
     def time_series(self, specimen: str | Stack, seed: int) -> Iterator[Acquired]:
         """Bursts without end of one specimen at one laser power. Somata fire."""
         rng = np.random.default_rng([2, seed])
-        resting = self.draw(specimen, rng)
-        power, time_s = self.acquire(resting.render(self.view), rng).photons_per_unit, 0.0
-        while True:
-            now = resting
-            if isinstance(now, Spheres):
-                now = now.with_activity(anatomy.calcium_gain(now.cell_count, time_s, seed))
-            yield self.acquire(now.render(self.view), rng, power)
-            time_s += FRAME_S * self.calibration.count
+        firing = replace(self, life=self.life.model_copy(update={"firing": True}))
+        living = firing.bring_to_life(self.draw(specimen, rng), seed)
+        power = None
+        for start_s in itertools.count(0, FRAME_S * self.calibration.count):
+            shot = self.acquire(living, rng, power, start_s)
+            power = shot.photons_per_unit
+            yield shot

@@ -4,29 +4,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
-import cv2
 import numpy as np
 from numpy.random import Generator
 
-from deep2live.arrays import Array, Floats, Shape, blur, resize
+from deep2live.arrays import Array, Floats, Shape, blur
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.patterns import PatternDesign
 from deep2live.physics import anatomy, two_gaussian
 from deep2live.physics.emccd import Emccd
+from deep2live.physics.fields import smooth_field
+from deep2live.physics.life import Life
 from deep2live.physics.optics import Optics
 from deep2live.physics.scattering import Tissue
 from deep2live.physics.specimens import Stack, View
 from deep2live.simulation.rig import SimulatedRig
 
 _DEFAULT_MIX = {
-    "dendrites": 0.32,
-    "vessels": 0.16,
+    "dendrites": 0.27,
+    "twigs": 0.04,
+    "vessels": 0.17,
     "organelles": 0.16,
-    "beads": 0.14,
-    "somata": 0.12,
-    "texture": 0.10,
+    "beads": 0.13,
+    "somata": 0.07,
+    "cortex": 0.08,
+    "texture": 0.08,
 }
-_PATTERN_COUNTS = {8: 0.24, 12: 0.03, 16: 0.14, 32: 0.54, 64: 0.035, 128: 0.01, 256: 0.005}
+_PATTERN_COUNTS = {8: 0.17, 12: 0.02, 16: 0.12, 32: 0.65, 64: 0.028, 128: 0.008, 256: 0.004}
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Conditions:
     calibration: Calibration | None = None
     optics: Optics | None = None
     tissue: Tissue | None = None
+    life: Life | None = None
 
     def choose_specimen(self, default_mix: dict[str, float], rng: Generator) -> str | Stack:
         if self.specimens:
@@ -56,17 +60,12 @@ class Conditions:
             "patterns_sha256": None if patterns is None else sha256(patterns.tobytes()).hexdigest(),
             "optics": self.optics and self.optics.model_dump(),
             "tissue": self.tissue and self.tissue.model_dump(),
+            "life": self.life and self.life.model_dump(),
         }
 
 
 def log_uniform(rng: Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
-
-
-def smooth_field(shape: Shape, scale_px: float, rng: Generator) -> Floats:
-    """Noise of about unit deviation that varies over `scale_px`."""
-    knots = rng.standard_normal([int(size / scale_px) + 2 for size in shape])
-    return resize(knots, shape, cv2.INTER_CUBIC)
 
 
 def random_peak_photons(conditions: Conditions, rng: Generator) -> float:
@@ -93,8 +92,29 @@ def random_rig(conditions: Conditions, shape: Shape, rng: Generator) -> tuple[Si
     else:
         light = conditions.calibration.patterns / conditions.calibration.on_level.max()
     measured = conditions.calibration is not None
-    rig = SimulatedRig(light, depth_sl, optics, tissue, camera, view.defocus_um, measured=measured)
+    rig = SimulatedRig(
+        light,
+        depth_sl,
+        optics,
+        tissue,
+        camera,
+        view.defocus_um,
+        measured=measured,
+        life=conditions.life or _random_wear(optics.pixel_um, rng),
+        seed=int(rng.integers(2**31)),
+    )
     return rig, view
+
+
+def _random_wear(pixel_um: float, rng: Generator) -> Life:
+    """What has happened to the patterns and the sensor since the calibration."""
+    bent, stale = rng.random() < 0.55, rng.random() < 0.12
+    return Life(
+        pattern_shift_um=bent * pixel_um * abs(rng.normal(0, 2)),
+        pattern_blur_um=bent * pixel_um * rng.uniform(0, 1.3),
+        hot_pixel_share=stale * log_uniform(rng, 1e-4, 2e-3),
+        column_offset_counts=stale * log_uniform(rng, 1, 40),
+    )
 
 
 def _random_optics(tissue: Tissue, rng: Generator) -> Optics:
@@ -109,8 +129,9 @@ def _random_optics(tissue: Tissue, rng: Generator) -> Optics:
         optics = Optics(pixel_um=pixel_um, emission_blur_um=optics.emission_blur_um / 3)
         blur_um = two_gaussian.sharp_sigma_um(optics)
     else:
-        blur_um = optics.emission_blur_um
-    return optics.model_copy(update={"excitation_blur_um": blur_um * rng.uniform(0.8, 1.15)})
+        # Diffraction spreads the emission further than it does the two-photon excitation.
+        blur_um = float(np.hypot(optics.emission_blur_um, min(0.2, 0.65 * pixel_um)))
+    return optics.model_copy(update={"excitation_blur_um": blur_um * rng.uniform(0.88, 1.12)})
 
 
 def _random_illumination(shape: Shape, rng: Generator) -> Floats:
@@ -118,7 +139,7 @@ def _random_illumination(shape: Shape, rng: Generator) -> Floats:
     design = PatternDesign(
         kind=rng.choice(["balanced", "random", "hadamard"], p=[0.55, 0.35, 0.1]),
         count=count,
-        fill=rng.choice([0.5, 0.375, 0.25, 0.125], p=[0.55, 0.05, 0.28, 0.12]),
+        fill=rng.choice([0.5, 0.375, 0.25, 0.125], p=[0.72, 0.04, 0.17, 0.07]),
         seed=int(rng.integers(2**31)),
     )
     cell_px = float(np.clip(rng.lognormal(np.log(4), 0.35), 1.8, 12))
@@ -172,7 +193,7 @@ def _drawn(kind: str, view: View, rng: Generator) -> Floats:
     # Drawing at another pixel size varies the size of everything.
     pixel_um = view.pixel_um * log_uniform(rng, 0.6, 1.4)
     box_um = (4.0, view.shape[0] * pixel_um, view.shape[1] * pixel_um)
-    spheres = anatomy.draw(kind, box_um, rng, crowding=log_uniform(rng, 0.4, 2.5))
+    spheres = anatomy.draw(kind, box_um, rng, crowding=log_uniform(rng, 0.7, 4))
     return spheres.render(View(view.shape, pixel_um, (0, 0, 0), view.defocus_um, view.slab_um))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from deep2live.calibration.order import Verdict
 from deep2live.errors import StorageError
-from deep2live.reconstruction.reconstructor import MIN_SUPPORT
+from deep2live.reconstruction.trust import MIN_SUPPORT
 from deep2live.storage.session import open_session
 
 

@@ -7,17 +7,21 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from deep2live.arrays import Shape, blur, pad_to_multiple
-from deep2live.reconstruction import running_sums
-from deep2live.reconstruction.front_end import PHASED_FEATURES, SIZE_MULTIPLE_PX, FrontEnd
+from deep2live.arrays import Array, Shape, bin_mean, blur, pad_to_multiple
+from deep2live.physics.specimens import View
+from deep2live.reconstruction.features import PHASED_FEATURES, features
+from deep2live.reconstruction.frame_motion import Track
+from deep2live.reconstruction.front_end import SIZE_MULTIPLE_PX, FrontEnd
 from deep2live.reconstruction.inputs import scale_frames
 from deep2live.simulation import variety
+from deep2live.simulation.random_life import random_living
+from deep2live.simulation.rig import SimulatedRig
 from deep2live.simulation.variety import Conditions
 from deep2live.training.batches import Pair, Size, as_pair, stacked
 
 # Whole frames, never crops: borders and the scSE pooling then look as they do in use.
 _FRAME_SIDES_PX = {128: 0.5, 96: 0.2, 192: 0.18, 256: 0.12}
-_SPECIMENS_PER_RIG = 3
+_SPECIMENS_PER_RIG = 4
 
 
 @dataclass(frozen=True)
@@ -49,50 +53,61 @@ def _examples(
         calibration = replace(calibration, dark=np.full(shape, rig.camera.bias_counts, np.float32))
     front_end = FrontEnd(calibration)
     lit = blur(calibration.patterns.mean(axis=0), 1) > 0.02 * calibration.on_level
-    # Targets are in units where a uniform specimen reads the same as in the base image.
-    uniform = np.ones((len(view.defocus_um), *shape), np.float32)
-    flat_sums = front_end.sum_burst(rig.model.project(rig.excitation, uniform)).sum(axis=0)
-    flat_truth = rig.model.truth(uniform) * front_end.illumination
-    response = front_end.uniform_gain(flat_sums[running_sums.SHARP]) / flat_truth.mean()
-
-    for _ in range(_SPECIMENS_PER_RIG):
-        volume = variety.random_volume(conditions, view, rng)
+    response = _response(rig, front_end, view)
+    order = np.arange(calibration.count)
+    volumes = [variety.random_volume(conditions, view, rng) for _ in range(_SPECIMENS_PER_RIG)]
+    for index, volume in enumerate(volumes):
+        strangers = volumes[:index] + volumes[index + 1 :]
+        specimen = random_living(volume, strangers, view, conditions.life, rng)
         peak_photons = variety.random_peak_photons(conditions, rng)
         # A small frame is often a crop, into which the rest of the specimen scatters.
-        stray = rng.choice([0, rng.uniform(0, 250 / max(shape))]) * np.exp(
-            0.2 * variety.smooth_field(shape, 300, rng)
+        stray = rng.choice([0, rng.uniform(0, 250 / max(shape))]) * variety.glow(
+            shape, 300, 0.2, rng
         )
         chance = rng.random()
         if chance < 0.008:  # darkness
             peak_photons = 0
         elif chance < 0.02:  # light, but none from the focal plane
-            stray = 1e4 * np.exp(0.5 * variety.smooth_field(shape, 100, rng))
-        shot = rig.acquire(volume, peak_photons, rng, flicker=rng.uniform(0, 0.03), stray=stray)
+            stray = 1e4 * variety.glow(shape, 100, 0.5, rng)
+        shot = rig.acquire(specimen, peak_photons, rng, start_s=rng.uniform(0, 3), stray=stray)
         if raw_frames:
-            inputs, target = (
-                scale_frames(shot.burst, calibration.dark)[0],
-                shot.truth / shot.truth.max(),
-            )
-            target = target * (chance >= 0.02)
+            inputs = scale_frames(shot.burst, calibration.dark)[0]
+            target = shot.truth / shot.truth.max() * (chance >= 0.02)
         else:
-            features = front_end.features(front_end.sum_burst(shot.burst))
+            burst: Array = shot.burst
+            if rng.random() < 0.04:  # the camera's baseline has wandered, or was taken off
+                burst = burst + np.float32(
+                    rng.choice([-1, rng.normal(0, 0.1)]) * rig.camera.bias_counts
+                )
+            found = features(front_end, front_end.follow(front_end.survey(burst, order)))
             counts_per_unit = shot.photons_per_unit * rig.camera.counts_per_photon * response
-            target = shot.truth * front_end.illumination * (counts_per_unit / features.scale)
-            inputs = features.maps
+            target = shot.truth * front_end.illumination * (counts_per_unit / found.scale)
+            inputs = found.maps
         # Light from outside the focal plane can leave a target that dwarfs its inputs.
         target = np.clip(np.nan_to_num(target), 0, 100)
         yield as_pair(inputs, pad_to_multiple(target * lit, SIZE_MULTIPLE_PX))
 
 
-def mirror(features: Tensor, targets: Tensor, rng: np.random.Generator) -> Pair:
+def _response(rig: SimulatedRig, front_end: FrontEnd, view: View) -> float:
+    """Targets are in units where a uniform specimen reads the same as in the base image."""
+    uniform = np.ones((len(view.defocus_um), *view.shape), np.float32)
+    frames = rig.model.project(rig.excitation, uniform)
+    shift_y, shift_x = rig.pattern_shift_px
+    order, still = np.arange(len(frames)), Track.still(len(frames))
+    flat = front_end.sum(frames, np.zeros_like(frames[0]), order, still, (shift_y, shift_x))
+    truth = pad_to_multiple(front_end.illumination * rig.model.truth(uniform), SIZE_MULTIPLE_PX)
+    return float(flat.sharp.sum() / (flat.sharp_response * bin_mean(truth, 2)).sum())
+
+
+def mirror(maps: Tensor, targets: Tensor, rng: np.random.Generator) -> Pair:
     """Apply one of the square's eight symmetries to a batch."""
     flipped, transposed = [axis for axis in (2, 3) if rng.random() < 0.5], rng.random() < 0.5
 
     def turn(images: Tensor) -> Tensor:
         return images.flip(flipped).mT if transposed else images.flip(flipped)
 
-    turned = turn(features)
+    turned = turn(maps)
     for phases in PHASED_FEATURES:
-        whole = functional.pixel_shuffle(features[:, phases], 2)
+        whole = functional.pixel_shuffle(maps[:, phases], 2)
         turned[:, phases] = functional.pixel_unshuffle(turn(whole), 2)
     return turned, turn(targets)

@@ -34,9 +34,13 @@ def train_model(
             f"{recipe.architecture} one. Choose the same architecture."
         )
     torch.manual_seed(recipe.seed)
-    network = networks.build(
-        recipe.architecture, channels, start_from.weights() if start_from else None
-    )
+    network = networks.build(recipe.architecture, channels)
+    if start_from:
+        # A live model may have taken fewer maps. The paper's network has one for each pattern.
+        taken = start_from.info.input_channels if recipe.architecture == "live" else channels
+        networks.take_over(
+            network, networks.build(recipe.architecture, taken, start_from.weights())
+        )
     checkpoint = output.with_name(output.name + ".checkpoint")
     progress = train(network, recipe, conditions, checkpoint, workers, on_step)
     if is_main_process():

@@ -37,7 +37,7 @@ def psnr_ssim(image: Tensor, truth: Tensor) -> Tensor:
     structure = 1 - (error_squared - bias_squared) / (variance + 0.03**2)
     # Counting the local bias twice keeps the brightness of a cell in proportion.
     mse = (error_squared + bias_squared).mean((1, 2, 3))
-    return torch.log(mse + 6e-5).mean() + 4 * (1 - luminance * structure).mean()
+    return torch.log(mse + 1.5e-5).mean() + 4 * (1 - luminance * structure).mean()
 
 
 def faint_and_bright(volume: Tensor, truth: Tensor) -> Tensor:
@@ -52,6 +52,18 @@ def faint_and_bright(volume: Tensor, truth: Tensor) -> Tensor:
     slope = faint_error.diff(dim=-1)[..., 1:, :] ** 2 + faint_error.diff(dim=-2)[..., 1:] ** 2
     terms = [(error**2, 1e-5), (faint_error**2, 1e-5), (slope, 1e-6)]
     return torch.stack([torch.log(term.mean(axes) + floor) for term, floor in terms]).mean()
+
+
+def doubt(deviation: Tensor, error: Tensor) -> Tensor:
+    """Least when `deviation` squared is the mean of `error` squared, for whatever it can see.
+
+    The first term weighs every pixel alike. The second weighs the few that hold most of an
+    image's error, which decide the verdict on it.
+    """
+    axes = tuple(range(1, error.ndim))
+    typical = error.square().mean(axes, keepdim=True) + 1e-6
+    claimed, found = deviation.square() / typical + 0.003, error.square() / typical + 0.003
+    return (0.3 * (found / claimed + claimed.log()) + claimed - found * claimed.log()).mean()
 
 
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
 from deep2live.errors import InputError
-from deep2live.reconstruction import front_end
+from deep2live.reconstruction import features
 from deep2live.reconstruction.model_file import Architecture
 from deep2live.reconstruction.volume import front_end as volume_front_end
 from deep2live.simulation.variety import Conditions
@@ -16,6 +16,7 @@ from deep2live.training.volume_lessons import VolumeLessons, VolumePaperLessons
 _Side = Annotated[int, Field(ge=16, multiple_of=16)]
 # Where an architecture departs from the defaults below. The papers' networks follow the papers.
 _USUAL: dict[str, dict[str, Any]] = {
+    "live": {"reuse": 20},
     "paper": {"loss": "kl"},
     "plain": {"loss": "kl"},
     "volume": {"loss": "faint-and-bright", "batch_px": 4 * 16 * 80 * 80, "reuse": 24},
@@ -47,7 +48,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     def input_channels(self, conditions: Conditions) -> int:
         match self.architecture:
             case "live":
-                return front_end.FEATURE_COUNT
+                return features.FEATURE_COUNT
             case "volume":
                 return volume_front_end.FEATURE_COUNT
             case "volume-paper":

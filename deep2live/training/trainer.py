@@ -17,11 +17,12 @@ from deep2live.errors import InputError
 from deep2live.files import replacing
 from deep2live.simulation.variety import Conditions
 from deep2live.training.batches import Batches, Lessons, Pair
-from deep2live.training.losses import LOSSES
+from deep2live.training.losses import LOSSES, doubt
 from deep2live.training.optimisers import Optimiser
 from deep2live.training.recipe import Recipe
 
 _CHECKPOINT_EVERY_S = 120
+_DOUBT_WEIGHT = 0.05  # so that its gradient does not set off the clipping of the rest
 _VALIDATION_EXAMPLES = 36
 _VALIDATION_PX = 4_000_000
 
@@ -81,8 +82,8 @@ def train(
         if progress.seconds >= 60 * recipe.minutes:
             break
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            images = wrapped(inputs.to(device, torch.float32))
-        torch.autograd.backward(LOSSES[recipe.loss](images.float(), targets.to(device).float()))
+            outputs = wrapped(inputs.to(device, torch.float32))
+        torch.autograd.backward(_loss(recipe, outputs.float(), targets.to(device).float()))
         optimiser.step(progress.seconds / (60 * recipe.minutes))
         elapsed = torch.tensor(time.monotonic() - start, device=device)
         if distributed.is_initialized():
@@ -97,6 +98,15 @@ def train(
         distributed.destroy_process_group()
     network.cpu()
     return progress
+
+
+def _loss(recipe: Recipe, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    images, doubts = outputs[:, :1], outputs[:, 1:]
+    loss = LOSSES[recipe.loss](images, targets)
+    if doubts.numel() == 0:
+        return loss
+    deviations = doubts.clamp(max=4).exp() if recipe.architecture == "live" else doubts
+    return loss + _DOUBT_WEIGHT * doubt(deviations, images.detach().relu() - targets.relu())
 
 
 def _place(network: nn.Module) -> tuple[torch.device, nn.Module]:
@@ -140,7 +150,7 @@ def _validation_set(lessons: Lessons) -> list[Pair]:
 def _validate(network: nn.Module, examples: list[Pair], device: torch.device) -> float:
     network.eval()
     errors = [
-        (network(inputs[None].to(device).float()).cpu() - target).square().mean()
+        (network(inputs[None].to(device).float())[:, :1].cpu() - target).square().mean()
         / target.max().float() ** 2
         for inputs, target in examples
     ]

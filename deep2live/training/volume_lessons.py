@@ -6,11 +6,12 @@ import numpy as np
 from numpy.random import Generator
 
 from deep2live.arrays import Array
+from deep2live.physics.fields import smooth_field
 from deep2live.physics.two_gaussian import ballistic_share
 from deep2live.reconstruction.volume import front_end
 from deep2live.reconstruction.volume.floor import Floor
 from deep2live.simulation.plain_stacks import random_stack
-from deep2live.simulation.variety import Conditions, smooth_field
+from deep2live.simulation.variety import Conditions
 from deep2live.training.batches import Pair, Size, as_pair, stacked
 
 _SIMULATED = (20, 144, 144)

@@ -12,7 +12,7 @@ from deep2live.reconstruction.backends import onnx_cpu
 from deep2live.reconstruction.model_file import SHIPPED_VOLUME_MODEL, Model
 from deep2live.simulation.evaluation import score
 
-SHAPE = (20, 48, 64)
+SHAPE = (24, 48, 64)
 
 
 @pytest.fixture
@@ -60,6 +60,14 @@ def test_a_wrong_result_falls_back_and_says_why(fake_gpu):
     assert "tensorrt differs from the CPU result by 10.0%" in choice.note
 
 
+def test_a_wrong_image_is_not_hidden_by_a_right_uncertainty(fake_gpu):
+    def wrong_image(cpu):
+        return lambda inputs: cpu(inputs) * np.float32([1.05, 1])[:, None, None]
+
+    fake_gpu({"tensorrt": wrong_image})
+    assert "differs from the CPU result by 5.0%" in backends.choose(Model.load(), SHAPE).note
+
+
 def test_an_unused_gpu_is_reported_with_each_reason(fake_gpu):
     fake_gpu({"tensorrt": missing, "torch-cuda": missing})
     choice = backends.choose(Model.load(), SHAPE)
@@ -88,7 +96,7 @@ def test_a_real_engine_is_built_once_and_cached(engines, capability, monkeypatch
     assert len(plan) > 500_000
     monkeypatch.setattr(engines, "build_engine", lambda *_: b"another")
     assert engines.cached_engine(Model.load(), SHAPE, "Test Card", capability) == plan
-    assert engines.cached_engine(Model.load(), (20, 64, 64), "Test Card", capability) == b"another"
+    assert engines.cached_engine(Model.load(), (24, 64, 64), "Test Card", capability) == b"another"
 
 
 def test_the_fp16_graph_gives_the_same_image(engines, experiment, shot):

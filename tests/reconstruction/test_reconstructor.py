@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from deep2live import Calibration, Reconstructor
 from deep2live.calibration.patterns import PatternDesign
 from deep2live.errors import Deep2LiveError
+from deep2live.physics.life import Life
 from deep2live.physics.specimens import Spheres
 from deep2live.reconstruction.model_file import SHIPPED_MODEL
 from deep2live.reconstruction.reconstructor import SlidingBurst
@@ -24,7 +25,7 @@ def reconstruct(experiment):
 
 
 @needs_reference
-@pytest.mark.parametrize(("count", "psnr_db", "ssim"), [(32, 34.0, 0.90), (8, 29.0, 0)])
+@pytest.mark.parametrize(("count", "psnr_db", "ssim"), [(32, 34.75, 0.90), (8, 30.9, 0.85)])
 def test_the_shipped_model_on_the_reference_bursts(count, psnr_db, ssim):
     folder = REFERENCE / "bursts"
     patterns, dark = (tifffile.imread(folder / name) for name in ("patterns.tif", "dark.tif"))
@@ -69,13 +70,13 @@ def test_one_model_serves_any_size_count_depth_and_brightness(shape, count, dept
 
 @given(st.integers(1, 32), st.integers(0, 31))
 def test_sliding_by_frames_equals_reconstructing_the_latest_ones(reconstruct, shot, count, offset):
-    order, newer = (np.arange(32) + offset) % 32, shot.burst[:, ::-1]
-    window, latest = SlidingBurst(reconstruct, shot.burst[order], order), shot.burst.copy()
-    for pattern in order[:count]:
-        window.replace(newer[pattern], pattern)
-        latest[pattern] = newer[pattern]
-    expected = reconstruct(latest)
-    assert abs(window.reconstruct().image - expected).max() < 1e-3 * expected.max()
+    order = (np.arange(64) + offset) % 32
+    frames = np.concatenate([shot.burst[order[:32]], shot.burst[order[32:], ::-1]])
+    window = SlidingBurst(reconstruct, frames[:32].copy(), order[:32])
+    for index in range(32, 32 + count):
+        window.replace(frames[index], order[index])
+    expected = reconstruct.detailed(frames[count : count + 32], order[count : count + 32])
+    assert np.array_equal(window.reconstruct().image, expected.image)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float32, np.float64])
@@ -85,30 +86,30 @@ def test_the_number_type_does_not_matter(reconstruct, shot, dtype):
 
 def test_laser_flicker_does_not_leak_in(experiment, reconstruct):
     deep = replace(experiment, depth_sl=6, peak_photons=200)
-    volume = deep.draw("vessels", np.random.default_rng(1)).render(deep.view)
-    shots = [deep.rig.acquire(volume, 200, np.random.default_rng(0), flicker=f) for f in (0, 0.05)]
+    shots = [
+        next(replace(deep, life=Life(flicker=flicker)).fresh_specimens("vessels", 1))
+        for flicker in (0, 0.05)
+    ]
     steady, flickering = (score(reconstruct(s.burst), s.truth).psnr_db for s in shots)
     assert flickering > steady - 1
 
 
-@pytest.fixture(scope="module")
-def cells():
+@pytest.fixture(scope="module", params=["still", "awake"])
+def cells(request):
     """Mean images of drawn somata at 4 scattering lengths, and each cell's pixels."""
-    experiment = Experiment(depth_sl=4, shape=(192, 192))
+    life = Life() if request.param == "still" else Life.awake().model_copy(update={"firing": False})
+    experiment = Experiment(depth_sl=4, shape=(192, 192), life=life)
     rng, reconstruct = np.random.default_rng(4), Reconstructor(experiment.calibration)
     specimen = experiment.draw("somata", rng)
-    power = experiment.acquire(specimen.render(experiment.view), rng).photons_per_unit
+    power = experiment.acquire(experiment.bring_to_life(specimen), rng).photons_per_unit
 
     def image(gains=1.0, light=1.0):
-        volume = specimen.with_activity(gains * np.ones(specimen.cell_count)).render(
-            experiment.view
-        )
-        return np.mean(
-            [reconstruct(experiment.acquire(volume, rng, light * power).burst) for _ in range(6)],
-            axis=0,
-        )
+        active = specimen.with_activity(gains * np.ones(specimen.cell_count))
+        living = experiment.bring_to_life(active)
+        shots = [experiment.acquire(living, rng, light * power, start_s) for start_s in range(6)]
+        return np.mean([reconstruct(shot.burst) for shot in shots], axis=0)
 
-    bodies = specimen.table[(specimen.table[:, 3] > 3.9) & (specimen.table[:, 4] > 0)]
+    bodies = specimen.table[(specimen.table[:, 3:] > (3.9, 0, -1)).all(axis=1)]
     return image, [
         Spheres(body[None]).render(experiment.view)[2] > 0.5 * body[4] for body in bodies
     ]

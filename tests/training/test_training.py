@@ -11,6 +11,7 @@ from deep2live import Reconstructor, VolumeReconstructor, networks  # noqa: E402
 from deep2live.errors import InputError  # noqa: E402
 from deep2live.physics.specimens import Stack  # noqa: E402
 from deep2live.reconstruction.backends.onnx_cpu import Runner  # noqa: E402
+from deep2live.reconstruction.features import features  # noqa: E402
 from deep2live.reconstruction.front_end import FrontEnd  # noqa: E402
 from deep2live.reconstruction.inputs import scale_frames  # noqa: E402
 from deep2live.reconstruction.model_file import Model  # noqa: E402
@@ -21,6 +22,10 @@ from deep2live.training.export import import_checkpoint  # noqa: E402
 from deep2live.training.job import train_model  # noqa: E402
 from deep2live.training.losses import LOSSES  # noqa: E402
 from deep2live.training.recipe import Recipe  # noqa: E402
+
+
+def maps_of(front_end, burst):
+    return features(front_end, front_end.follow(front_end.survey(burst, np.arange(32)))).maps
 
 
 @pytest.fixture
@@ -48,19 +53,17 @@ def test_each_loss_is_least_at_the_truth(name):
 
 
 def test_mirrored_examples_are_what_a_mirrored_rig_gives(experiment, shot):
-    def features(turn):
+    def turned(turn):
         calibration = experiment.calibration
         front_end = FrontEnd(type(calibration)(turn(calibration.patterns), turn(calibration.dark)))
-        return torch.from_numpy(front_end.features(front_end.sum_burst(turn(shot.burst))).maps)[
-            None, :12
-        ]
+        return torch.from_numpy(maps_of(front_end, turn(shot.burst)))[None, [*range(12), 20]]
 
     class Always:
         def random(self):
             return 0
 
-    mirrored, _ = burst_lessons.mirror(features(lambda a: a), torch.zeros(1, 1, 2, 2), Always())
-    expected = features(lambda a: a[..., ::-1, ::-1].swapaxes(-1, -2).copy())
+    mirrored, _ = burst_lessons.mirror(turned(lambda a: a), torch.zeros(1, 1, 2, 2), Always())
+    expected = turned(lambda a: a[..., ::-1, ::-1].swapaxes(-1, -2).copy())
     assert (mirrored - expected).abs().max() < 0.05 * expected.abs().max()
 
 
@@ -99,10 +102,9 @@ def test_an_interrupted_run_resumes_learns_and_records_itself(
 def test_fine_tuning_starts_from_the_shipped_weights(conditions, experiment, shot, tmp_path):
     recipe = Recipe(minutes=0.001, batch_px=20_000, learning_rate=1e-5)
     train_model(tmp_path / "m.onnx", recipe, conditions, Model.load())
-    front_end = FrontEnd(experiment.calibration)
-    maps = front_end.features(front_end.sum_burst(shot.burst)).maps
+    maps = maps_of(FrontEnd(experiment.calibration), shot.burst)
     tuned, shipped = (  # in float32, because each has 8-bit ranges of its own
-        Runner(model.in_float32(), maps.shape)(maps)
+        Runner(model.in_float32(), maps.shape)(maps)[0]
         for model in (Model.load(tmp_path / "m.onnx"), Model.load())
     )
     assert 0 < abs(tuned - shipped).max() < 0.02 * shipped.max()

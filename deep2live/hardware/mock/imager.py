@@ -1,22 +1,28 @@
 """The light that reaches the mock camera's sensor."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from deep2live.arrays import Array, Floats, Shape
 from deep2live.calibration.geometry import warp
 from deep2live.physics import anatomy
+from deep2live.physics.emccd import SensorFlaws
 from deep2live.physics.forward import ForwardModel
+from deep2live.physics.life import Life
+from deep2live.physics.living import LivingSpecimen, Moment, bend, cut_sections
 from deep2live.physics.optics import Optics
 from deep2live.physics.scattering import Tissue
-from deep2live.physics.specimens import Spheres, View
+from deep2live.physics.specimens import Point, Spheres, View
 
 OPTICS, TISSUE = Optics(), Tissue()
 _LEAK = 0.005  # through an off mirror
 _SECTION_UM = 5.0
-_BREATHS_PER_S = 1.2
+_SHIFT_HEADING = 0.6  # radians from the x axis, in which the tissue moves the patterns
+_SWING_PER_RMS = 3.0
+_AWAKE = Life.awake()
 _SPECIMEN_UM = (40.0, 200.0, 200.0)
 _REFERENCE_MS = 17.8  # the exposure at which `peak_photons` holds
 _LAYER_PHOTONS = 500.0  # per frame, whatever the exposure: a user would set the laser so
@@ -37,10 +43,30 @@ class Scene:
     pixels_per_mirror: float = 0.5
     vignetting: float = 0.35  # the light lost in the corners
     drift_px: float = 0.0
-    breathing_um: float = 0.0
+    breathing_um: float = 3.0  # the swing of each breath, with heartbeats and twitches to match
+    other_planes_um: float = _AWAKE.other_planes_um
+    pattern_shift_um: float = _AWAKE.pattern_shift_um
+    pattern_blur_um: float = _AWAKE.pattern_blur_um
+    flicker: float = _AWAKE.flicker
+    # The sensor gains these after it is calibrated, so the thin layer does not show them.
+    hot_pixel_share: float = 0.0
+    column_offset_counts: float = 0.0
     bleaching_s: float = 0.0  # the lit time in which the dye fades by a factor of e; 0 for never
     jolt_px: tuple[float, float] = (0.0, 0.0)
     stage_um: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+    @property
+    def life(self) -> Life:
+        motion_um = self.breathing_um / _SWING_PER_RMS
+        return Life(
+            motion_um=motion_um,
+            axial_motion_um=motion_um * _AWAKE.axial_motion_um / _AWAKE.motion_um,
+            strain=_AWAKE.strain,
+            other_planes_um=self.other_planes_um,
+            pattern_shift_um=self.pattern_shift_um,
+            pattern_blur_um=self.pattern_blur_um,
+            firing=True,
+        )
 
     @property
     def dmd_shape(self) -> Shape:
@@ -69,15 +95,32 @@ class Imager:
         self._beam = ((1 - scene.vignetting) ** ((y**2 + x**2) / 2)).astype(np.float32)
         depth_sl = scene.depth_sl + scene.stage_um[0] / TISSUE.scattering_length_um
         self._model = ForwardModel(scene.sensor_shape, OPTICS, TISSUE, min(depth_sl, 12))
-        self._active = (
-            scene.specimen == "somata" or scene.breathing_um > 0
-        ) and scene.slide == "specimen"
-        self._still = self._volume(None)
+        self._life = scene.life
+        self._rng = np.random.default_rng([scene.seed, 1])
+        stale = scene.slide == "specimen"
+        self.flaws = SensorFlaws(
+            scene.sensor_shape,
+            stale * scene.hot_pixel_share,
+            stale * scene.column_offset_counts,
+            np.random.default_rng(scene.seed),
+        )
+        fires = _specimen(scene.specimen, scene.seed).cell_count > 0
+        self._changes = (fires or scene.breathing_um > 0) and scene.slide == "specimen"
         # Keyed by identity, with the image kept so that its identity is not given out again.
         self._seen: dict[int, tuple[Array, Floats]] = {}
 
-    def truth(self, time_s: float | None = None) -> Floats:
-        return np.asarray(self._model.truth(self._volume(time_s)) * self._beam)
+    def truth(self, times_s: ArrayLike | None = None) -> Floats:
+        """The point-scanned image over these times, at its mean position; or else at rest."""
+        if times_s is None:
+            focal = self._tissue.at(0, np.zeros(3)).focal
+        else:
+            times_s = np.atleast_1d(times_s)
+            focal = self._tissue.mean(times_s, self._tissue.displacement_px(times_s))
+        return np.asarray(self._model.truth(focal) * self._beam)
+
+    def shifts_px(self, times_s: Array) -> Array:
+        """(time, y and x): where the animal's own motion puts the specimen."""
+        return self._tissue.displacement_px(times_s)[:, 1:]
 
     def cells_px(self) -> dict[int, tuple[float, float, float]]:
         """The y, x and diameter of each soma that is in view and in focus, by its cell number."""
@@ -111,8 +154,21 @@ class Imager:
         prepared = self._seen[id(mirrors)][1]
         if self.scene.slide == "thin-layer":
             return prepared
-        per_ms = self._project(prepared, self._volume(time_s)) if self._active else prepared
-        return np.asarray(per_ms * exposure_ms)
+        if self._changes:
+            displacement_px = self._tissue.displacement_px(np.array([time_s]))[0]
+            prepared = self._project(prepared, self._tissue.at(time_s, displacement_px))
+        laser = 1 + self.scene.flicker * self._rng.standard_normal()
+        return np.asarray(prepared * np.float32(exposure_ms * laser))
+
+    @cached_property
+    def _tissue(self) -> LivingSpecimen:
+        scene = self.scene
+        z_um, y_um, x_um = np.subtract(
+            scene.stage_um, np.multiply((0, *scene.jolt_px), OPTICS.pixel_um)
+        )
+        return _living(
+            scene.specimen, scene.seed, scene.sensor_shape, (z_um, y_um, x_um), self._life
+        )
 
     def _prepare(self, mirrors: Array) -> Floats:
         """The finished image if nothing changes with time, and otherwise the excitation."""
@@ -122,30 +178,19 @@ class Imager:
         light = ((_LEAK + (1 - _LEAK) * lit) * self._beam)[None]
         if self.scene.slide == "thin-layer":
             return np.asarray(self._model.thin_layer(light)[0] * _LAYER_PHOTONS)
-        excitation = self._model.excite(light)
-        return excitation if self._active else self._project(excitation, self._still)
+        light = bend(light, self._life, OPTICS.pixel_um, _SHIFT_HEADING)
+        excitation = self._model.excite(light)[:, 0]
+        if self._changes:
+            return excitation
+        return self._project(excitation, self._tissue.at(0, np.zeros(3)))
 
-    def _project(self, excitation: Floats, volume: Floats) -> Floats:
+    def _project(self, excitation: Floats, moment: Moment) -> Floats:
         scene = self.scene
         power = scene.peak_photons / _half_lit_peak(
-            scene.specimen, scene.seed, scene.depth_sl, scene.sensor_shape
+            scene.specimen, scene.seed, scene.depth_sl, scene.sensor_shape, scene.other_planes_um
         )
-        return np.asarray(self._model.project(excitation, volume)[0] * (power / _REFERENCE_MS))
-
-    def _volume(self, time_s: float | None) -> Floats:
-        scene = self.scene
-        spheres, (z_um, y_um, x_um) = _specimen(scene.specimen, scene.seed), scene.stage_um
-        y_um, x_um = np.array([y_um, x_um]) - np.array(scene.jolt_px) * OPTICS.pixel_um
-        if time_s is not None:
-            # A breath is a short swing with a long rest, along one direction.
-            swing_um = scene.breathing_um * np.sin(np.pi * _BREATHS_PER_S * time_s) ** 8
-            y_um, x_um = y_um + 0.8 * swing_um, x_um + 0.6 * swing_um
-            spheres = spheres.with_activity(
-                anatomy.calcium_gain(spheres.cell_count, time_s, scene.seed)
-            )
-        return spheres.render(
-            View(scene.sensor_shape, OPTICS.pixel_um, (z_um, y_um, x_um), slab_um=_SECTION_UM)
-        )
+        light = self._model.collect_alone(self._tissue.emission(moment, excitation))
+        return light * np.float32(power / _REFERENCE_MS)
 
 
 @lru_cache(4)
@@ -154,10 +199,19 @@ def _specimen(kind: str, seed: int) -> Spheres:
 
 
 @lru_cache(4)
-def _half_lit_peak(kind: str, seed: int, depth_sl: float, shape: Shape) -> float:
+def _living(kind: str, seed: int, shape: Shape, centre_um: Point, life: Life) -> LivingSpecimen:
+    view = View(shape, OPTICS.pixel_um, centre_um, slab_um=_SECTION_UM)
+    sections = cut_sections(_specimen(kind, seed), view, life, focal_weight=1)
+    return LivingSpecimen(sections, shape, OPTICS.pixel_um, life, seed)
+
+
+@lru_cache(4)
+def _half_lit_peak(
+    kind: str, seed: int, depth_sl: float, shape: Shape, other_planes_um: float
+) -> float:
     """The laser power is set once, at the stage's origin, so moving changes the brightness."""
-    volume = _specimen(kind, seed).render(View(shape, OPTICS.pixel_um, slab_um=_SECTION_UM))
-    half_lit = np.full((1, 1, *shape), 0.5, np.float32)
+    tissue = _living(kind, seed, shape, (0, 0, 0), Life(other_planes_um=other_planes_um))
+    light = tissue.emission(tissue.at(0, np.zeros(3)), np.full((1, *shape), 0.5, np.float32))
     return max(
-        float(ForwardModel(shape, OPTICS, TISSUE, depth_sl).project(half_lit, volume).max()), 1e-9
+        float(ForwardModel(shape, OPTICS, TISSUE, depth_sl).collect_alone(light).max()), 1e-9
     )

@@ -12,7 +12,8 @@ from deep2live.errors import BackendError, InputError
 from deep2live.reconstruction.model_file import Model
 
 InputShape = tuple[int, ...]
-Network = Callable[[Floats], Floats]  # no batch axis; the result is valid until the next call
+# There is no batch axis, and the outputs lie along the first. They are valid until the next call.
+Network = Callable[[Floats], Floats]
 
 CPU = "onnxruntime"
 _GPU_REMEDIES = {
@@ -90,7 +91,11 @@ def _checked(name: str, model: Model, shape: InputShape) -> Network:
             f"{name} failed: {error}. Update the NVIDIA driver, or choose another back end."
         ) from error
     expected = np.array(list(map(_open(CPU, model.in_float32(), shape), probes)))
-    error_share = np.linalg.norm(results - expected) / (np.linalg.norm(expected) + 1e-6)
+    # Each output by itself, or a large one would hide the other's error.
+    axes = (0, *range(2, results.ndim))
+    error_share = np.sqrt(
+        ((results - expected) ** 2).sum(axes) / ((expected**2).sum(axes) + 1e-12)
+    ).max()
     if not error_share < _MAX_RELATIVE_ERROR:
         raise BackendError(
             f"{name} differs from the CPU result by {error_share:.1%}. "

@@ -31,5 +31,5 @@ class Runner:
         )
 
     def __call__(self, inputs: Floats) -> Floats:
-        image: Floats = self._session.run(None, {"input": inputs[None]})[0][0, 0]
+        image: Floats = self._session.run(None, {"input": inputs[None]})[0][0]
         return image

@@ -87,5 +87,5 @@ class Runner:
         else:
             _checked(cuda.cudaGraphLaunch(self._graph, self._stream))
         _checked(cuda.cudaStreamSynchronize(self._stream))
-        image: Floats = self._image[0, 0]
+        image: Floats = self._image[0]
         return image

@@ -34,7 +34,7 @@ class Runner:
         self._host_output = torch.empty(self._output.shape, pin_memory=True)
 
     def _forward(self) -> torch.Tensor:
-        image: torch.Tensor = self._network(self._input.half())[0, 0].float()
+        image: torch.Tensor = self._network(self._input.half())[0].float()
         return image
 
     def __call__(self, inputs: Floats) -> Floats:

@@ -72,16 +72,18 @@ class OpenStack:
         return self._read(block.window)[0]
 
     def in_counts(self, result: Floats, box: Box, only_ballistic: bool) -> Floats:
-        def finish(index: int) -> None:
-            z, plane = box[0].start + index, result[index]
-            share = two_gaussian.ballistic_share(self._depths_sl[z]) if only_ballistic else 1
-            plane *= self._floor.span_counts / share
-            plane += self._floor.light_counts
-            np.maximum(plane, 0, out=plane)
-            measured = np.unpackbits(self._measured[z], axis=1, count=self._planes.shape[2])
-            plane *= measured[box[1:]]
+        """Convert the network's outputs (output, z, y, x) in place."""
 
-        for_each_frame(finish, len(result))
+        def finish(index: int) -> None:
+            z, outputs = box[0].start + index, result[:, index]
+            share = two_gaussian.ballistic_share(self._depths_sl[z]) if only_ballistic else 1
+            outputs *= self._floor.span_counts / share
+            outputs[0] += self._floor.light_counts
+            np.maximum(outputs, 0, out=outputs)
+            measured = np.unpackbits(self._measured[z], axis=1, count=self._planes.shape[2])
+            outputs *= measured[box[1:]]
+
+        for_each_frame(finish, result.shape[1])
         self._measured.clear()
         return result
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,14 @@ _TILINGS = {
 }
 
 
+@dataclass(frozen=True)
+class DescatteredStack:
+    image: Floats
+    # Each voxel's expected error, as a standard deviation in the image's units. Only the small
+    # network gives one.
+    uncertainty: Floats | None
+
+
 class VolumeReconstructor:
     """Maps a stack of counts to its point-scanned counterpart, as float32 counts of light.
 
@@ -43,6 +52,10 @@ class VolumeReconstructor:
         self._opened: tuple[tuple[int, ...], backends.Network] | None = None
         self.backend, self.backend_note = backend, ""
 
+    @property
+    def gives_uncertainty(self) -> bool:
+        return self._is_small and self.model.info.version >= 2
+
     def __call__(
         self,
         stack: Array,
@@ -58,34 +71,50 @@ class VolumeReconstructor:
             depth_um=depth_um,
             scattering_length_um=scattering_length_um,
         )
+        return self._whole(stack, geometry, 1)[0]
+
+    def detailed(self, stack: Array, **geometry: float | None) -> DescatteredStack:
+        """The result with its uncertainty. The keywords are those of a plain call."""
+        outputs = self._whole(stack, StackGeometry.stated(**geometry), 1 + self.gives_uncertainty)
+        return DescatteredStack(outputs[0], outputs[1] if self.gives_uncertainty else None)
+
+    def _whole(self, stack: Array, geometry: StackGeometry, output_count: int) -> list[Floats]:
         planes = as_frames(np.asarray(stack), "The stack's planes")
-        volume = np.empty(planes.shape, np.float32)
-        for box, block in self.blocks(planes, geometry):
-            volume[box] = block
-        return volume
+        volumes = [np.empty(planes.shape, np.float32) for _ in range(output_count)]
+        for box, block in self.blocks(planes, geometry, output_count=output_count):
+            for volume, part in zip(volumes, block, strict=True):
+                volume[box] = part
+        return volumes
 
     def blocks(
         self,
         planes: Planes,
         geometry: StackGeometry,
         on_progress: Callable[[int, int], None] = lambda *_: None,
+        output_count: int = 1,
     ) -> Iterator[tuple[Box, Floats]]:
-        """The result in parts, each with its place, and plane by plane in order."""
+        """The result in parts (output, z, y, x), each with its place, and plane by plane in order.
+
+        The first output is the image, and the second its uncertainty.
+        """
         stack = OpenStack(planes, geometry)
         blocks, tiles = self._cut(planes.shape)
         is_small = self._is_small
         for number, block in enumerate(blocks):
             inputs = stack.features(block) if is_small else stack.scaled(block)
-            result = np.empty(block.shape, np.float32)
+            result = np.empty((output_count, *block.shape), np.float32)
             for done, tile in enumerate(tiles, number * len(tiles) + 1):
                 z, y, x = _halved(tile.window) if is_small else tile.window
                 part = inputs[z, :, y, x] if is_small else inputs[None, z, y, x]
                 with self._lock:
                     restored = self._network(tile)(np.ascontiguousarray(part))
-                    result[tile.core] = restored[tile.core_in_window]
+                    result[:, *tile.core] = restored[:output_count, *tile.core_in_window]
                 on_progress(done, len(blocks) * len(tiles))
             del inputs
-            yield block.core, stack.in_counts(result[block.core_in_window], block.core, is_small)
+            yield (
+                block.core,
+                stack.in_counts(result[:, *block.core_in_window], block.core, is_small),
+            )
             del result  # or two blocks would be in memory
 
     def prepare(self, shape: tuple[int, ...]) -> None:

@@ -1,0 +1,179 @@
+"""The maps that the live network takes, made from a burst's aligned sums.
+
+Trained models depend on everything here. A model takes the first maps, as many as it was trained
+with, so new ones go at the end and the old ones keep their meaning.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from deep2live.arrays import Array, Floats, blur, resize
+from deep2live.calibration.pyramid import QUARTER, halved, jit
+from deep2live.reconstruction import aligned_sums as planes
+from deep2live.reconstruction.front_end import AlignedBurst, FrontEnd
+
+FEATURE_COUNT = 24
+PHASED_FEATURES = (slice(0, 4), slice(4, 8))  # full-resolution maps, as four phases each
+_FEATURE_LIMIT = np.float32(64)  # keeps fp16 back ends far from overflow
+_TINY = 1e-20
+_MISFIT_NOISE_SHARE = (
+    0.053  # of one pixel's deviation, after the blurs that the misfit goes through
+)
+
+
+@dataclass(frozen=True)
+class Features:
+    maps: Floats  # (FEATURE_COUNT, y / 2, x / 2), divided by `scale`
+    scale: float
+
+
+def features(front_end: FrontEnd, burst: AlignedBurst) -> Features:
+    count = burst.frame_count
+    typical = front_end.typical_response * count
+    coverage = burst.sharp_response / np.float32(typical)
+    base = blur(burst.sharp, 1) / (np.float32(typical) * np.maximum(blur(coverage, 1), 0.2))
+    noise = np.sqrt(
+        burst.pixel_variance * np.float32(front_end.pattern_variance * count / typical**2)
+    )
+    # The noise floor stops darkness from being stretched into structure.
+    sample = np.sort(base[::2, ::2], axis=None)
+    scale = float(
+        max(sample[int(0.995 * len(sample))], 0.3 * base.max(), 0.5 * noise.mean(), _TINY)
+    )
+
+    maps = np.empty((FEATURE_COUNT, *base.shape), np.float32)
+    # Map 8 is the base image, and 0 to 3, 9 and 10 are what it leaves unexplained in the pattern
+    # sums. Maps 4 to 7, 11 and 12 are bands of the mean frame.
+    base = np.divide(base, np.float32(scale), out=maps[8])
+    gains = 1 / scale, 1 / typical, 1 / (count * front_end.fill * scale), 1 / front_end.fill
+    mean = _split_phases(
+        burst.full, burst.measured, burst.response, np.array(gains, np.float32), maps
+    )
+    fine, medium, coarse = _blurs(mean)
+    maps[4:8] -= fine
+    np.subtract(fine, medium, out=maps[11])
+    np.subtract(medium, coarse, out=maps[12])
+    relative_noise = noise / np.float32(scale) + 0.02
+    maps[13] = np.log(np.maximum(medium, 0) + 1) / 2 - 0.5
+    maps[14] = np.log(relative_noise) / 2 + 0.5
+    np.subtract(coverage, 1, out=maps[15])
+    maps[17] = burst.response[planes.NEAR] * np.float32(2 / typical) - 1
+    maps[18] = np.log(32 / count) / 2
+    maps[19] = 4 * front_end.fill - 1.5
+
+    # Other planes show in the mean frame and not in the base image. So how far one predicts the
+    # other tells the network how far to trust the mean frame, which has much less noise.
+    maps[20] = _unexplained(base, mean, coverage)
+    misfit = blur(halved(maps[20]), 2.5) / halved(relative_noise)
+    maps[21] = np.log(misfit.std() / _MISFIT_NOISE_SHARE + 0.3)
+    # The more that light which scattered a short way adds, the deeper the plane.
+    weight = np.maximum(maps[20] + base, 0)
+    maps[22] = min(max(4 * (maps[9] * weight).sum() / ((weight * weight).sum() + 1), -2), 2)
+    # A specimen that moves is smeared within each exposure too.
+    track = burst.track
+    maps[23] = (0.3 + np.log1p(track.error_px)) * (1 if track.shifts_px.any() else -1)
+    for part in (maps[:13], maps[20]):
+        part.clip(-_FEATURE_LIMIT, _FEATURE_LIMIT, out=part)
+    return Features(maps, scale)
+
+
+@jit
+def _split_phases(
+    full: Floats, measured: Floats, response: Floats, gains: Floats, maps: Floats
+) -> Floats:
+    """From the base image in map 8, fill 0 to 3, 9, 10 and 16, and put the mean frame in 4 to 7.
+
+    That mean frame is as if every pixel had been lit equally often. It is returned binned.
+    """
+    per_scale, per_typical, per_mean, per_fill = gains[0], gains[1], gains[2], gains[3]
+    _, height, width = maps.shape
+    mean = np.zeros((height, width), np.float32)
+    maps[16] = 0
+    for y in range(height):
+        base, halo, own_halo = maps[8, y], measured[planes.HALO, y], response[planes.HALO, y]
+        binned, mean_excess = mean[y], maps[16, y]
+        for phase in range(4):
+            row, first = 2 * y + phase // 2, phase % 2
+            product, energy = full[planes.PRODUCT, row, first:], full[planes.ENERGY, row, first:]
+            out = maps[phase, y]
+            for x in range(width):
+                sharp = per_scale * (product[2 * x] - halo[x])
+                out[x] = per_typical * (sharp - (energy[2 * x] - own_halo[x]) * base[x])
+            total, lighting = full[planes.TOTAL, row, first:], full[planes.LIGHTING, row, first:]
+            out = maps[4 + phase, y]
+            for x in range(width):
+                excess = per_fill * lighting[2 * x] - np.float32(1)
+                out[x] = per_mean * total[2 * x] - excess * base[x]
+                binned[x] += QUARTER * out[x]
+                mean_excess[x] += QUARTER * excess
+        for index, plane in ((9, planes.NEAR), (10, planes.WIDE)):
+            value, unit, out = measured[plane, y], response[plane, y], maps[index, y]
+            for x in range(width):
+                out[x] = (per_typical + per_typical) * (per_scale * value[x] - unit[x] * base[x])
+    return mean
+
+
+def _blurs(image: Floats) -> list[Floats]:
+    """A half-resolution image blurred by about 2, 5 and 13 camera pixels."""
+    fine = blur(image, 1)
+    medium = blur(fine, 2.5)
+    return [fine, medium, resize(blur(halved(medium), 3), (len(image), image.shape[1]))]
+
+
+def _unexplained(base: Floats, mean: Floats, weight: Floats) -> Floats:
+    """The mean frame, de-scattered by the filter that fits the base image best, less that image.
+
+    Trends are left out of both, because the halo's slope would ring at the borders.
+    """
+    rows, columns = (_polynomials(size) for size in base.shape)
+    target, image = (_less_trend(part, rows, columns) for part in (base, mean))
+    blurs = [image, *_blurs(image)]
+    bands = np.array([*(finer - coarser for finer, coarser in pairwise(blurs)), blurs[-1], target])
+    products = _products(bands.reshape(len(bands), -1), weight.clip(0, 1).ravel())
+    normal = products[:-1, :-1]
+    mix = np.linalg.solve(normal + np.diag(1e-4 * np.diag(normal) + 1e-9), products[:-1, -1])
+    # Here and below, BLAS would wake its threads.
+    return np.asarray(np.einsum("a,ayx->yx", np.array([*mix, -1], np.float32), bands))
+
+
+@jit
+def _products(images: Floats, weight: Floats) -> Array:
+    products = np.empty((len(images), len(images)))
+    for first in range(len(images)):
+        for second in range(first + 1):
+            one, other, total = images[first], images[second], np.float32(0)
+            for site in range(len(weight)):
+                total += weight[site] * one[site] * other[site]
+            products[first, second] = products[second, first] = total
+    return products
+
+
+@jit
+def _less_trend(image: Floats, rows: Floats, columns: Floats) -> Floats:
+    """The image less its best fit by products of two orthonormal bases (degree, position)."""
+    result = image.copy()
+    height, width = image.shape
+    profile, fitted = np.empty(width, np.float32), np.empty(width, np.float32)
+    for row_basis in rows:
+        profile[:] = fitted[:] = 0
+        for y in range(height):
+            line = image[y]
+            for x in range(width):
+                profile[x] += row_basis[y] * line[x]
+        for column_basis in columns:
+            fitted += (profile * column_basis).sum() * column_basis
+        for y in range(height):
+            line = result[y]
+            for x in range(width):
+                line[x] -= row_basis[y] * fitted[x]
+    return result
+
+
+@lru_cache(16)
+def _polynomials(size: int) -> Floats:
+    """An orthonormal basis (degree, position), with about one turn in 50 camera pixels."""
+    basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, size), 2 + size // 24)
+    return np.ascontiguousarray(np.linalg.qr(basis)[0].T, np.float32)

@@ -1,0 +1,212 @@
+"""How well each patterned frame fits the rest of its burst, at each shift.
+
+A frame's detail is modelled as its centred pattern times one image, plus a second image that no
+pattern modulates: the mean light, near scatter and other planes. Both move with the tissue.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from deep2live.arrays import Array, Floats
+from deep2live.calibration.detail import Layout
+from deep2live.calibration.pyramid import jit
+from deep2live.two_cores import together
+
+# Blurs for the templates, in sites: less keeps more detail, and more removes more noise.
+SLIGHT_BLUR = np.array([0, 1 / 8, 6 / 8, 1 / 8, 0], np.float32)
+FULL_BLUR = np.array([1 / 16, 4 / 16, 6 / 16, 4 / 16, 1 / 16], np.float32)
+
+# A frame is matched with the frames of the other groups only, or its own noise would hold it still.
+_GROUPS = 4
+_SEEN, _PATTERN, _PATTERN_SQUARED, _LIGHT, _PRODUCT = range(5)
+_CHUNK_SITES = 1024  # stays in the fastest cache while every shift is tried
+_BRIGHTNESS_SPREAD = 0.1  # of a frame against its burst; clear evidence outweighs it
+_NOISE_MARGIN = 1.5  # a template is kept where its energy is this many times its noise's
+
+
+@dataclass(frozen=True)
+class Match:
+    log_likelihood: Array  # (frame, y, x), for shifts around each frame's present one
+    slope_variance: Array  # (2, 2): what noise alone gives the slope of one frame's surface
+
+
+@dataclass(frozen=True)
+class FrameMatcher:
+    """`detail` and the centred `patterns` are (frame, site) in `layout`."""
+
+    detail: Floats
+    patterns: Floats
+    layout: Layout
+
+    def match(self, shifts: Array, reach: int, blur: Floats) -> Match:
+        """Try every shift within `reach` of each frame's whole-site `shifts` (frame, 2)."""
+        layout, count = self.layout, len(self.detail)
+        frames = self.detail, self.patterns, layout.window
+        margin = int(abs(shifts).max()) + reach + 1
+        starts = (margin - shifts[:, 0]) * layout.stride - shifts[:, 1]
+        sums = np.zeros((_GROUPS + 1, 5, (layout.height + 2 * margin) * layout.stride), np.float32)
+        contrast, variance = _sum_groups(*frames, starts, sums)
+        # Two templates, each blurred, from the frames of the other groups.
+        noise = 2 * variance * float(blur @ blur) ** 2 / (count * (1 - 1 / _GROUPS))
+        scores = np.zeros((2, count, 2 * reach + 1, 2 * reach + 1))
+        slopes = np.zeros((_GROUPS, 2, 2))
+
+        def score(groups: range) -> None:
+            for group in groups:
+                templates = _templates(sums[-1], sums[group], contrast, noise, blur, layout.stride)
+                slopes[group] = _slope_energy(templates, contrast, layout.stride)
+                _score(*frames, templates, group, starts, layout.stride, scores)
+
+        work = self.detail.size * scores[0, 0].size // 8
+        together(lambda: score(range(0, _GROUPS, 2)), lambda: score(range(1, _GROUPS, 2)), work)
+        # Each frame may be brighter or dimmer than the rest, as when cells fire.
+        shared, energy = scores / variance + 1 / _BRIGHTNESS_SPREAD**2
+        return Match(
+            np.maximum(shared, 0) ** 2 / (2 * energy), slopes.sum(axis=0) / (_GROUPS * variance)
+        )
+
+
+@jit
+def _sum_groups(
+    detail: Floats, patterns: Floats, window: Floats, starts: Array, sums: Floats
+) -> tuple[float, float]:
+    """Add each frame to its group where the tissue was, and all the groups to the last one.
+
+    Returns the variance of the patterns, and that of the noise in one site of one frame.
+    """
+    energy = 0.0
+    for number in range(_GROUPS):
+        group = sums[number]
+        for frame in range(number, len(detail), _GROUPS):
+            light, pattern, start = detail[frame], patterns[frame], starts[frame]
+            seen, lit = group[_SEEN, start:], group[_PATTERN, start:]
+            squared = group[_PATTERN_SQUARED, start:]
+            for site in range(len(window)):
+                seen[site] += window[site]
+                lit[site] += pattern[site]
+                squared[site] += pattern[site] * pattern[site]
+            total, product, own = group[_LIGHT, start:], group[_PRODUCT, start:], np.float32(0)
+            for site in range(len(window)):
+                inside = light[site] * window[site]
+                total[site] += inside
+                product[site] += inside * pattern[site]
+                own += inside * inside
+            energy += float(own)
+        part, whole = group.ravel(), sums[_GROUPS].ravel()
+        for index in range(len(whole)):
+            whole[index] += part[index]
+
+    seen, lit, squared, total, product = sums[_GROUPS]
+    explained = samples = pattern_energy = 0.0
+    for site in range(len(seen)):
+        share = np.float32(1) / (seen[site] + np.float32(1e-3))
+        covariance = product[site] - lit[site] * total[site] * share
+        spread = squared[site] - lit[site] * lit[site] * share + np.float32(0.01)
+        explained += total[site] * total[site] * share + covariance * covariance / spread
+        samples += seen[site]
+        pattern_energy += squared[site]
+    freedom = samples * (1 - 2 / len(detail))
+    return pattern_energy / samples, max(
+        (energy - explained) / freedom, 1e-4 * energy / freedom, 1e-30
+    )
+
+
+@jit
+def _templates(
+    total: Floats, left_out: Floats, contrast: float, noise: float, blur: Floats, stride: int
+) -> Floats:
+    """The modulated and the steady image, drawn to zero where they are no more than noise."""
+    planes = np.empty((4, total.shape[1]), np.float32)
+    modulated, steady, energy, scratch = planes
+    weight = np.float32(contrast)
+    damping = np.float32(2 * contrast + 1e-9)
+    for site in range(len(steady)):
+        share = np.float32(1) / (total[_SEEN, site] - left_out[_SEEN, site] + np.float32(1))
+        lit = total[_PATTERN, site] - left_out[_PATTERN, site]
+        squared = total[_PATTERN_SQUARED, site] - left_out[_PATTERN_SQUARED, site]
+        light = total[_LIGHT, site] - left_out[_LIGHT, site]
+        product = total[_PRODUCT, site] - left_out[_PRODUCT, site]
+        slope = (product - lit * light * share) / (squared - lit * lit * share + damping)
+        modulated[site] = slope
+        steady[site] = (light - slope * lit) * share
+    _blur(modulated, scratch, blur, 1, stride)
+    _blur(steady, scratch, blur, 1, stride)
+    # A local Wiener filter, since most of a sparse specimen's template is noise alone.
+    for site in range(len(steady)):
+        energy[site] = weight * modulated[site] * modulated[site] + steady[site] * steady[site]
+    _blur(energy, scratch, FULL_BLUR, 2, stride)
+    floor = np.float32(_NOISE_MARGIN * noise)
+    for site in range(len(steady)):
+        gain = np.float32(1) - floor / max(energy[site], floor)
+        modulated[site] *= gain
+        steady[site] *= gain
+    return planes[:2]
+
+
+@jit
+def _blur(image: Floats, scratch: Floats, taps: Floats, spacing: int, stride: int) -> None:
+    """In place, by five taps `spacing` sites apart along each axis."""
+    for source, target, step in ((image, scratch, spacing), (scratch, image, spacing * stride)):
+        target[: 2 * step] = 0
+        target[-2 * step :] = 0
+        before, here = source[step:], source[2 * step :]
+        after, last = source[3 * step :], source[4 * step :]
+        out, outer, inner, middle = target[2 * step :], taps[0], taps[1], taps[2]
+        for site in range(len(last)):
+            out[site] = (
+                outer * (source[site] + last[site])
+                + inner * (before[site] + after[site])
+                + middle * here[site]
+            )
+
+
+@jit
+def _slope_energy(templates: Floats, contrast: float, stride: int) -> Array:
+    energy = np.zeros((2, 2))
+    for template, weight in ((templates[0], contrast / 4), (templates[1], 1 / 4)):
+        below, left, right = template[2 * stride :], template[stride - 1 :], template[stride + 1 :]
+        yy, yx, xx = np.float32(0), np.float32(0), np.float32(0)
+        for site in range(len(below)):
+            down, across = below[site] - template[site], right[site] - left[site]
+            yy += down * down
+            yx += down * across
+            xx += across * across
+        energy[0, 0] += weight * yy
+        energy[0, 1] += weight * yx
+        energy[1, 1] += weight * xx
+    energy[1, 0] = energy[0, 1]
+    return energy
+
+
+@jit
+def _score(
+    detail: Floats,
+    patterns: Floats,
+    window: Floats,
+    templates: Floats,
+    group: int,
+    starts: Array,
+    stride: int,
+    scores: Array,
+) -> None:
+    """For each of a group's frames and each shift, add two products of the expected frame.
+
+    The first is with the real frame, and the second with itself.
+    """
+    size = scores.shape[2]
+    for first in range(0, len(window), _CHUNK_SITES):
+        inside = window[first : first + _CHUNK_SITES]
+        for frame in range(group, len(detail), _GROUPS):
+            light, pattern = detail[frame, first:], patterns[frame, first:]
+            for y in range(size):
+                for x in range(size):
+                    start = starts[frame] + first - (y - size // 2) * stride - (x - size // 2)
+                    slope, level = templates[0, start:], templates[1, start:]
+                    shared = energy = np.float32(0)
+                    for site in range(len(inside)):
+                        expected = pattern[site] * slope[site] + inside[site] * level[site]
+                        shared += expected * light[site]
+                        energy += expected * expected
+                    scores[0, frame, y, x] += shared
+                    scores[1, frame, y, x] += energy

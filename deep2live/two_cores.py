@@ -1,0 +1,32 @@
+"""Sharing a few milliseconds of compiled work with a second thread."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from deep2live.arrays import Array
+
+_WORTH_A_THREAD = 2**18  # elements; with fewer, waking one would cost more than it saves
+_helpers = ThreadPoolExecutor(thread_name_prefix="second-core")
+
+
+def together(first: Callable[[], object], second: Callable[[], object], size: int) -> None:
+    """Do two jobs that release the GIL. `size` is about how many elements they work through."""
+    if size < _WORTH_A_THREAD:
+        first()
+        second()
+        return
+    other = _helpers.submit(second)
+    try:
+        first()
+    finally:
+        # On a busy PC the helper may not have started yet, and waiting for it gains nothing.
+        if other.cancel():
+            second()
+        else:
+            other.result()
+
+
+def in_halves(work: Callable[[slice], object], items: Array) -> None:
+    """Call `work` with the slices for the first and the second half of `items`."""
+    middle = len(items) // 2
+    together(lambda: work(slice(middle)), lambda: work(slice(middle, None)), items.size)
