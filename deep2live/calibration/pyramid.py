@@ -6,6 +6,8 @@ import numpy as np
 from deep2live.arrays import Floats
 
 jit = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+# For steps that work on one row, where the call itself would cost as much as the work.
+row_jit = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy", forceinline=True)
 QUARTER = np.float32(0.25)
 HALF = np.float32(0.5)
 _THREE_QUARTERS = np.float32(0.75)

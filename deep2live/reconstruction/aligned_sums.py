@@ -8,15 +8,16 @@ both without rescaling a frame, which would erase a sparse specimen.
 import numpy as np
 
 from deep2live.arrays import Array, Floats
-from deep2live.calibration.pyramid import QUARTER, double, find_halo, halve, jit, smooth
+from deep2live.calibration.pyramid import QUARTER, double, find_halo, halve, jit, row_jit, smooth
 
 PATTERN_UNIT = 4096  # stored patterns are int16, which halves the memory traffic
+_ROWS_AT_ONCE = 4  # of sites
 
 # Planes of the sums at full resolution. Patterns are centred over the burst.
 TOTAL = 0  # the frames themselves
 PRODUCT = 1  # pattern times frame
 ENERGY = 2  # pattern times pattern
-LIGHTING = 3  # the mean of the patterns before centring, where an on mirror is 1
+LIGHTING = 3  # the mean of the patterns less their fill, where an on mirror is 1
 FULL_PLANE_COUNT = 4
 # Planes of the sums at half resolution: the pattern times the frame's low-passes.
 NEAR = 0  # blurred by about 1.5 pixels, less the halo
@@ -27,7 +28,7 @@ PATTERN_ALONE = 4
 BAND_PLANE_COUNT = 5
 
 
-@jit
+@row_jit
 def _mirrored(index: int, size: int) -> int:
     """Where a pixel of the padding past `size` takes its value from."""
     return index if index < size else 2 * size - 1 - index
@@ -46,155 +47,121 @@ def sum_pixels(
     checker: Floats,
     binned: Floats,
 ) -> None:
-    """Fill some rows of `full`, `checker` and `binned`, working a row at a time to stay in cache.
+    """Fill some rows of `full`, `checker` and `binned`, a few at a time to stay in the cache.
 
-    `origin_px` is where the frame's corner lies in `patterns`, which have a margin. `checker` gets
-    the squared checkerboard part of 2 x 2 blocks, which is mostly noise. `binned` is (2, frame,
-    y / 2, x / 2): the moved frames, then their centred patterns.
+    `patterns` are less their fill, and `origin_px` is where the frame's corner lies in them.
+    `checker` gets the squared checkerboard part of 2 x 2 blocks, which is mostly noise. `binned` is
+    (2, frame, y / 2, x / 2): the moved frames, then their patterns.
     """
-    count, padded = len(frames), full.shape[2]
-    reach = int(np.abs(shifts_px).max())
-    # With this margin each source row is copied whole, which is quicker than any part of it.
-    lights = np.empty((2, count, padded + 2 * reach), np.float32)
-    lits = np.empty((2, count, padded + 2 * reach), np.float32)
-    seen = np.empty(padded, np.float32)
-    for site_row in range(site_rows[0], site_rows[1]):
-        for parity in range(2):
-            row = 2 * site_row + parity
-            y = _mirrored(row, frames.shape[1])
-            _move_frames(frames, dark, y, shifts_px, reach, padded, lights[parity])
-            _move_patterns(
-                patterns, order, origin_px, dark.shape, y, shifts_px, reach, lits[parity]
-            )
-            _centre(lits[parity], dark.shape, y, shifts_px, reach, seen, full[LIGHTING, row])
-            total, product, energy = full[TOTAL, row], full[PRODUCT, row], full[ENERGY, row]
-            total[:] = product[:] = energy[:] = 0
-            for frame in range(count):
-                light, lit = lights[parity, frame, reach:], lits[parity, frame, reach:]
-                for x in range(padded):
-                    total[x] += light[x]
-                    product[x] += lit[x] * light[x]
-                    energy[x] += lit[x] * lit[x]
-        noise = checker[site_row]
-        noise[:] = 0
-        for frame in range(count):
-            upper, lower = lights[0, frame, reach:], lights[1, frame, reach:]
-            out = binned[0, frame, site_row]
-            for x in range(len(out)):
-                falling = upper[2 * x] + lower[2 * x + 1]
-                rising = upper[2 * x + 1] + lower[2 * x]
-                out[x] = QUARTER * (falling + rising)
-                noise[x] += (falling - rising) * (falling - rising)
-            upper, lower = lits[0, frame, reach:], lits[1, frame, reach:]
-            out = binned[1, frame, site_row]
-            for x in range(len(out)):
-                out[x] = QUARTER * (
-                    upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1]
-                )
-
-
-@jit
-def _move_frames(
-    frames: Array, dark: Floats, y: int, shifts_px: Array, reach: int, padded: int, moved: Floats
-) -> None:
-    """One row of each frame above dark, moved back. Its edge stands in for what left the view."""
     count, height, width = frames.shape
-    for frame in range(count):
-        dx = shifts_px[frame, 1]
-        source_y = min(max(y + shifts_px[frame, 0], 0), height - 1)
-        source, bias = frames[frame, source_y], dark[source_y]
-        target = moved[frame, reach - dx :]
-        for x in range(width):
-            target[x] = np.float32(source[x]) - bias[x]
-        line = moved[frame, reach:]
-        for x in range(-dx):
-            line[x] = target[0]
-        for x in range(width - dx, width):
-            line[x] = target[width - 1]
-        for x in range(width, padded):
-            line[x] = line[_mirrored(x, width)]
-
-
-@jit
-def _move_patterns(
-    patterns: Array,
-    order: Array,
-    origin_px: Array,
-    shape: tuple[int, ...],
-    y: int,
-    shifts_px: Array,
-    reach: int,
-    moved: Floats,
-) -> None:
-    """The light that one row of tissue got in each frame; zero where it was out of view."""
-    height, width = shape[0], shape[1]
+    padded = full.shape[2]
+    reach = int(np.abs(shifts_px).max())
+    # With a margin, each source row is copied whole, which is quicker than any part of it.
+    lines = np.empty((4, padded + 2 * reach), np.float32)
     top, left = int(origin_px[0]), int(origin_px[1])
     down, right = origin_px[0] - top, origin_px[1] - left
-    weights = np.array(
-        [(1 - down) * (1 - right), (1 - down) * right, down * (1 - right), down * right]
-    )
-    first, second, third, fourth = (weights / PATTERN_UNIT).astype(np.float32)
-    for frame in range(len(order)):
-        dy, dx = shifts_px[frame, 0], shifts_px[frame, 1]
-        line = moved[frame, reach:]
-        if 0 <= y + dy < height:
-            upper = patterns[order[frame], top + y + dy, left:]
-            lower = patterns[order[frame], top + y + dy + 1, left:]
-            target = moved[frame, reach - dx :]
-            for x in range(width):
-                above = first * np.float32(upper[x]) + second * np.float32(upper[x + 1])
-                target[x] = above + third * np.float32(lower[x]) + fourth * np.float32(lower[x + 1])
-        _blank_unseen(line, y + dy, dx, height, width)
+    weights = np.outer(np.array([1 - down, down]), np.array([1 - right, right])) / PATTERN_UNIT
+    corners = weights.astype(np.float32).ravel()
+    for first in range(site_rows[0], site_rows[1], _ROWS_AT_ONCE):
+        last = min(first + _ROWS_AT_ONCE, site_rows[1])
+        full[:, 2 * first : 2 * last] = 0
+        checker[first:last] = 0
+        for frame in range(count):
+            dy, dx, pattern = shifts_px[frame, 0], shifts_px[frame, 1], patterns[order[frame]]
+            for site_row in range(first, last):
+                for parity in range(2):
+                    row = 2 * site_row + parity
+                    y = _mirrored(row, height) + dy
+                    light, lit = lines[parity], lines[2 + parity]
+                    seen_y = min(max(y, 0), height - 1)
+                    _copy_light(frames[frame, seen_y], dark[seen_y], light[reach - dx :])
+                    upper, lower = pattern[top + seen_y, left:], pattern[top + seen_y + 1, left:]
+                    _copy_pattern(upper, lower, corners, width, lit[reach - dx :])
+                    _finish_edges(light, lit, reach, dx, y == seen_y, width, padded)
+                    _add_row(light[reach:], lit[reach:], full, row)
+                _bin(
+                    lines,
+                    reach,
+                    binned[0, frame, site_row],
+                    binned[1, frame, site_row],
+                    checker[site_row],
+                )
+        for row in range(2 * first, 2 * last):
+            _centre(full, row, count)
 
 
-@jit
-def _blank_unseen(line: Floats, source_y: int, dx: int, height: int, width: int) -> None:
-    for x in range(-dx if 0 <= source_y < height else width):
-        line[x] = 0
-    for x in range(width - dx, width):
-        line[x] = 0
+@row_jit
+def _copy_light(source: Array, bias: Floats, target: Floats) -> None:
+    for x in range(len(source)):
+        target[x] = np.float32(source[x]) - bias[x]
 
 
-@jit
-def _centre(
-    lits: Floats,
-    shape: tuple[int, ...],
-    y: int,
-    shifts_px: Array,
-    reach: int,
-    seen: Floats,
-    mean: Floats,
-) -> None:
-    """Take from each pixel's patterns their mean over the frames that saw it."""
-    height, width = shape[0], shape[1]
-    mean[:] = seen[:] = 0
-    in_view = 0
-    for frame in range(len(lits)):
-        dy, dx = shifts_px[frame, 0], shifts_px[frame, 1]
-        if 0 <= y + dy < height:
-            in_view += 1
-            line = lits[frame, reach:]
-            for x in range(width):
-                mean[x] += line[x]
-            for x in range(-dx):
-                seen[x] -= 1
-            for x in range(width - dx, width):
-                seen[x] -= 1
+@row_jit
+def _copy_pattern(upper: Array, lower: Array, corners: Floats, width: int, target: Floats) -> None:
+    """One row, from between two rows and two columns."""
+    first, second, third, fourth = corners[0], corners[1], corners[2], corners[3]
     for x in range(width):
-        mean[x] /= max(seen[x] + np.float32(in_view), np.float32(1))
-    for x in range(width, len(mean)):
-        mean[x] = mean[_mirrored(x, width)]
-    for frame in range(len(lits)):
-        line = lits[frame, reach:]
-        for x in range(width):
-            line[x] -= mean[x]
-        _blank_unseen(line, y + shifts_px[frame, 0], shifts_px[frame, 1], height, width)
-        for x in range(width, len(mean)):
-            line[x] = line[_mirrored(x, width)]
+        above = first * np.float32(upper[x]) + second * np.float32(upper[x + 1])
+        target[x] = above + third * np.float32(lower[x]) + fourth * np.float32(lower[x + 1])
+
+
+@row_jit
+def _finish_edges(
+    light: Floats, lit: Floats, start: int, dx: int, is_seen: bool, width: int, padded: int
+) -> None:
+    """Tissue that was out of view takes the edge's light, and counts as evenly lit."""
+    if not is_seen:
+        lit[:] = 0
+    for x in range(start, start - dx):
+        light[x] = light[start - dx]
+        lit[x] = 0
+    for x in range(start + width - dx, start + width):
+        light[x] = light[start + width - dx - 1]
+        lit[x] = 0
+    for x in range(width, padded):
+        light[start + x] = light[start + _mirrored(x, width)]
+        lit[start + x] = lit[start + _mirrored(x, width)]
+
+
+@row_jit
+def _add_row(light: Floats, lit: Floats, full: Floats, row: int) -> None:
+    total, product = full[TOTAL, row], full[PRODUCT, row]
+    for x in range(len(total)):
+        total[x] += light[x]
+        product[x] += lit[x] * light[x]
+    energy, lighting = full[ENERGY, row], full[LIGHTING, row]
+    for x in range(len(total)):
+        energy[x] += lit[x] * lit[x]
+        lighting[x] += lit[x]
+
+
+@row_jit
+def _bin(lines: Floats, start: int, light: Floats, lit: Floats, checker: Floats) -> None:
+    upper, lower = lines[0, start:], lines[1, start:]
+    for x in range(len(light)):
+        falling = upper[2 * x] + lower[2 * x + 1]
+        rising = upper[2 * x + 1] + lower[2 * x]
+        light[x] = QUARTER * (falling + rising)
+        checker[x] += (falling - rising) * (falling - rising)
+    upper, lower = lines[2, start:], lines[3, start:]
+    for x in range(len(lit)):
+        lit[x] = QUARTER * (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1])
+
+
+@row_jit
+def _centre(full: Floats, row: int, count: int) -> None:
+    """Make the sums those of patterns whose mean over the burst is zero at every pixel."""
+    total, product = full[TOTAL, row], full[PRODUCT, row]
+    energy, lighting = full[ENERGY, row], full[LIGHTING, row]
+    for x in range(len(total)):
+        mean = lighting[x] / np.float32(count)
+        product[x] -= mean * total[x]
+        energy[x] -= mean * lighting[x]
+        lighting[x] = mean
 
 
 @jit
-def sum_bands(images: Floats, patterns: Floats, sums: Floats) -> None:
+def sum_bands(images: Floats, patterns: Floats, mean_pattern: Floats, sums: Floats) -> None:
     """Fill `sums` (2, plane, y, x) from binned images and their patterns, both (frame, y, x).
 
     Even and odd frames are summed apart, which gives two independent images to compare.
@@ -205,6 +172,7 @@ def sum_bands(images: Floats, patterns: Floats, sums: Floats) -> None:
     coarse = np.empty((2, height // 4, width // 4), np.float32)
     line = np.empty(width + 2, np.float32)
     near, wide, halo = fine[0].ravel(), fine[1].ravel(), fine[2].ravel()
+    mean = mean_pattern.ravel()
     for parity in range(2):
         flat = sums[parity].reshape(BAND_PLANE_COUNT, -1)
         flat[:] = 0
@@ -218,9 +186,11 @@ def sum_bands(images: Floats, patterns: Floats, sums: Floats) -> None:
             find_halo(medium[1], fine[2], medium[2], coarse, line)
             pattern = patterns[frame].ravel()
             for site in range(len(pattern)):
-                near_sum[site] += pattern[site] * (near[site] - halo[site])
+                centred = pattern[site] - mean[site]
+                near_sum[site] += centred * (near[site] - halo[site])
                 near_alone[site] += near[site] - halo[site]
-                pattern_alone[site] += pattern[site]
+                pattern_alone[site] += centred
             for site in range(len(pattern)):
-                wide_sum[site] += pattern[site] * (wide[site] - halo[site])
-                halo_sum[site] += pattern[site] * halo[site]
+                centred = pattern[site] - mean[site]
+                wide_sum[site] += centred * (wide[site] - halo[site])
+                halo_sum[site] += centred * halo[site]

@@ -105,7 +105,7 @@ def _split_phases(
             total, lighting = full[planes.TOTAL, row, first:], full[planes.LIGHTING, row, first:]
             out = maps[4 + phase, y]
             for x in range(width):
-                excess = per_fill * lighting[2 * x] - np.float32(1)
+                excess = per_fill * lighting[2 * x]
                 out[x] = per_mean * total[2 * x] - excess * base[x]
                 binned[x] += QUARTER * out[x]
                 mean_excess[x] += QUARTER * excess

@@ -97,7 +97,8 @@ def _sum_groups(
         for index in range(len(whole)):
             whole[index] += part[index]
 
-    seen, lit, squared, total, product = sums[_GROUPS]
+    group = sums[_GROUPS]
+    seen, lit, squared, total, product = group[0], group[1], group[2], group[3], group[4]
     explained = samples = pattern_energy = 0.0
     for site in range(len(seen)):
         share = np.float32(1) / (seen[site] + np.float32(1e-3))
@@ -118,18 +119,20 @@ def _templates(
 ) -> Floats:
     """The modulated and the steady image, drawn to zero where they are no more than noise."""
     planes = np.empty((4, total.shape[1]), np.float32)
-    modulated, steady, energy, scratch = planes
+    modulated, steady, energy, scratch = planes[0], planes[1], planes[2], planes[3]
     weight = np.float32(contrast)
     damping = np.float32(2 * contrast + 1e-9)
+    others = np.empty_like(total)
+    whole, part, rest = total.ravel(), left_out.ravel(), others.ravel()
+    for index in range(len(rest)):
+        rest[index] = whole[index] - part[index]
+    seen, lit, squared, light, product = others[0], others[1], others[2], others[3], others[4]
     for site in range(len(steady)):
-        share = np.float32(1) / (total[_SEEN, site] - left_out[_SEEN, site] + np.float32(1))
-        lit = total[_PATTERN, site] - left_out[_PATTERN, site]
-        squared = total[_PATTERN_SQUARED, site] - left_out[_PATTERN_SQUARED, site]
-        light = total[_LIGHT, site] - left_out[_LIGHT, site]
-        product = total[_PRODUCT, site] - left_out[_PRODUCT, site]
-        slope = (product - lit * light * share) / (squared - lit * lit * share + damping)
+        count = seen[site] + np.float32(1)
+        covariance = product[site] * count - lit[site] * light[site]
+        slope = covariance / ((squared[site] + damping) * count - lit[site] * lit[site])
         modulated[site] = slope
-        steady[site] = (light - slope * lit) * share
+        steady[site] = (light[site] - slope * lit[site]) / count
     _blur(modulated, scratch, blur, 1, stride)
     _blur(steady, scratch, blur, 1, stride)
     # A local Wiener filter, since most of a sparse specimen's template is noise alone.

@@ -99,9 +99,12 @@ class FrontEnd:
         on_level, count = calibration.on_level, calibration.count
         self.illumination: Floats = on_level / on_level.max()
         self.padded_shape = pad_to_multiple(on_level, SIZE_MULTIPLE_PX).shape
+        mean_share = calibration.patterns.mean(axis=0) / on_level
+        broad = blur(mean_share, 8)
+        self.fill = float(mean_share[broad > 0.2 * np.percentile(broad, 95)].mean())
         self._patterns = np.empty((count, *np.add(calibration.shape, 2 * _MARGIN_PX)), np.int16)
         for stored, pattern in zip(self._patterns, calibration.patterns, strict=True):
-            share = np.clip(pattern / on_level, -1, 3)
+            share = np.clip(pattern / on_level, -1, 3) - self.fill
             stored[:] = np.pad(np.rint(share * PATTERN_UNIT), _MARGIN_PX, mode="edge")
 
         no_light = np.zeros(calibration.patterns.shape, np.uint16)
@@ -111,7 +114,6 @@ class FrontEnd:
         # For each frame, over the part of the field that the patterns reach.
         self.typical_response = float(sharp[lit].mean()) / count
         self.pattern_variance = float(halved(at_rest.full[planes.ENERGY])[lit].mean()) / count
-        self.fill = float(halved(at_rest.full[planes.LIGHTING])[lit].mean())
 
     def survey(self, frames: Array, order: Array) -> Survey:
         """Mend the frames, which were lit by the patterns `order`, and find those patterns."""
@@ -149,9 +151,10 @@ class FrontEnd:
             lambda: sum_pixels(*inputs, (height // 2, height), full, checker, binned),
             frames.size,
         )
+        mean_pattern = halved(full[planes.LIGHTING])
         together(
-            lambda: sum_bands(binned[0], binned[1], bands[0]),
-            lambda: sum_bands(binned[1], binned[1], bands[1]),
+            lambda: sum_bands(binned[0], binned[1], mean_pattern, bands[0]),
+            lambda: sum_bands(binned[1], binned[1], mean_pattern, bands[1]),
             binned.size,
         )
         return AlignedBurst(count, full, checker, bands, track, pattern_shift_px)

@@ -13,7 +13,7 @@ from deep2live.physics.living import Layer, LivingSpecimen, Sections
 from deep2live.physics.specimens import View
 from deep2live.simulation.variety import glow, log_uniform
 
-_HAZY_SHARE = 0.55
+_HAZY_SHARE = 0.65
 _MOVING_SHARE = 0.55
 
 
@@ -55,9 +55,10 @@ def _other_planes(
 ) -> list[Layer]:
     """Mostly other structures; sometimes this one, going on out of the plane."""
     shape = volume.shape[1], volume.shape[2]
-    shares = rng.dirichlet(np.ones(rng.integers(1, 3))) * log_uniform(rng, 0.12, 2.5)
+    shares = rng.dirichlet(np.ones(rng.integers(1, 3))) * log_uniform(rng, 0.2, 2.2)
     layers = []
-    for share in shares:
+    # The nearest layer is the hard one, since it still follows the patterns a little.
+    for share, (nearest_um, furthest_um) in zip(shares, [(2.2, 6), (3, 14)], strict=False):
         parts = [strangers[index].sum(axis=0) for index in rng.integers(len(strangers), size=2)]
         image = sum(
             _turned(part, rng) * rng.uniform(0.2, 1) for part in parts[: rng.integers(1, 3)]
@@ -66,7 +67,7 @@ def _other_planes(
             image = image + volume.sum(axis=0) * glow(shape, 40, 0.7, rng)
         image = blur(np.asarray(image), np.hypot(0.8, rng.uniform(0, 3)))
         # In pixels too, so that coarse pixels do not always see their haze sharp.
-        defocus_um = log_uniform(rng, 2.2, 12) * max(pixel_um / 0.33, 1) ** 0.6
+        defocus_um = log_uniform(rng, nearest_um, furthest_um) * max(pixel_um / 0.33, 1) ** 0.6
         layers.append(
             Layer(defocus_um, image * np.float32(share * volume.sum() / (image.sum() + 1e-6)))
         )

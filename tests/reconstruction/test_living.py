@@ -69,7 +69,7 @@ def test_undoing_the_motion_restores_the_image(count, monkeypatch):
 
 @given(st.integers(0, 2**16), st.sampled_from([(75, 141), (96, 96), (130, 70)]))
 def test_frames_and_patterns_move_back_together(seed, shape):
-    """Whatever the path, an even specimen's sums equal the response, away from the padding."""
+    """Whatever the path, the sums give the specimen: exactly, if it never left the view."""
     rng = np.random.default_rng(seed)
     patterns = 100 * PatternDesign(count=8, seed=1).masks(shape, 4).astype(np.float32)
     front = front_end.FrontEnd(Calibration(patterns, np.zeros(shape, np.float32)))
@@ -82,7 +82,8 @@ def test_frames_and_patterns_move_back_together(seed, shape):
     burst = front.sum(np.array(frames), front.calibration.dark, np.arange(8), Track(shifts, 0))
     _, product, energy, _ = front.crop(burst.full)
     expected = energy * specimen[20:-20, 20:-20] * front.calibration.on_level
-    assert np.allclose(product, expected, rtol=0.02, atol=0.3)
+    assert np.allclose(product[9:-9, 9:-9], expected[9:-9, 9:-9], rtol=0.02, atol=0.3)
+    assert (product - expected)[:3].sum() == pytest.approx(0, abs=0.1 * expected[:3].sum())
 
 
 @pytest.mark.parametrize("depth_sl", [2, 4, 6])
