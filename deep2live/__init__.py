@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 from deep2live.errors import Deep2LiveError
 
 if TYPE_CHECKING:
-    from deep2live.acquisition.api import live
     from deep2live.analysis.traces import Roi, df_over_f
     from deep2live.calibration.calibration import Calibration
+    from deep2live.imaging.api import live
+    from deep2live.offline.measure import measurements
     from deep2live.reconstruction.reconstructor import Reconstruction, Reconstructor
     from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
-    from deep2live.storage.annotations import measurements, read_annotations
+    from deep2live.storage.annotations import read_annotations
     from deep2live.storage.calibration_file import load_calibration, save_calibration
     from deep2live.storage.session import open_session
 
@@ -39,8 +40,8 @@ _HOMES = {
     "Roi": "analysis.traces",
     "VolumeReconstructor": "reconstruction.volume.reconstructor",
     "df_over_f": "analysis.traces",
-    "live": "acquisition.api",
-    "measurements": "storage.annotations",
+    "live": "imaging.api",
+    "measurements": "offline.measure",
     "read_annotations": "storage.annotations",
     "load_calibration": "storage.calibration_file",
     "open_session": "storage.session",

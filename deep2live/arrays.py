@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cv2
@@ -10,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
+from deep2live.workers import Workers
+
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Counts = NDArray[np.uint16]
 Shape = tuple[int, int]
 
-# On images this small OpenCV's workers gain nothing, and their spinning slows the network.
-cv2.setNumThreads(1)
 _thread_pools = ThreadpoolController()
-_workers = ThreadPoolExecutor(os.cpu_count(), "frames")
+_workers = Workers(os.cpu_count(), "frames")
 
 
 def for_each_frame(work: Callable[[int], None], count: int) -> None:

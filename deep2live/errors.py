@@ -37,3 +37,25 @@ class RigError(Deep2LiveError):
 
 class StorageError(Deep2LiveError):
     """A session cannot be written, or is damaged."""
+
+
+class DeviceError(RigError):
+    """A call to a device's driver failed. `reason` has the driver's own words."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return (
+            f"A device failed: {self.reason}. Check its power and cables, then run "
+            "`deep2live doctor`."
+        )
+
+
+class ShutterError(RigError):
+    """The light may still be on. This error takes the place of any other."""
+
+
+class ImageError(Deep2LiveError):
+    """Images or traces could not be made. The raw frames are not affected."""

@@ -5,6 +5,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 
 import filelock
@@ -42,6 +43,13 @@ def require_new(path: Path) -> None:
         raise InputError(f"{path} already exists. Choose another name, or remove it first.")
     if not path.parent.is_dir():
         raise InputError(f"The folder {path.parent} does not exist. Create it, or choose another.")
+
+
+def dated_path(folder: Path, kind: str, suffix: str) -> Path:
+    """A new name, such as session-20270104-153000.zarr."""
+    stem = f"{kind}-{datetime.now():%Y%m%d-%H%M%S}"
+    taken = len(list(folder.glob(f"{stem}*")))
+    return folder / (f"{stem}-{taken + 1}{suffix}" if taken else stem + suffix)
 
 
 @contextmanager

@@ -1,20 +1,19 @@
 import os
 import sys
+import tempfile
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENCV_FOR_THREADS_NUM"] = "1"
 if sys.platform == "linux" and "DISPLAY" not in os.environ:
     os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 
 import pytest
 from hypothesis import settings
 
-from deep2live import open_session
-from deep2live.acquisition.microscope import Microscope
-from deep2live.hardware.mock.bench import Bench, Faults
 from deep2live.hardware.rig import Rig
 from deep2live.simulation.experiment import Experiment
 
-from helpers import small_profile
+from helpers import Table, recorded_by, small_profile, start
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -23,6 +22,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["DEEP2LIVE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # Rigs are locked there, and tests that run side by side load the same adapters.
+    os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("locks"))
 
 
 @pytest.fixture
@@ -32,27 +33,25 @@ def mock_rig(tmp_path):
 
     def open_rig(extra="", **properties):
         rig = Rig.open(small_profile(tmp_path, extra, **properties))
-        opened.append((rig, Bench.latest))
+        opened.append(rig)
         return rig
 
     yield open_rig
-    left_on = [bench.shutter_open for _, bench in opened]
-    for rig, _ in opened:
+    left_on = [Table(rig).shutter_open for rig in opened]
+    for rig in opened:
         rig.close()
     assert not any(left_on)
 
 
 @pytest.fixture
-def microscope(mock_rig):
-    return Microscope(mock_rig())
+def rig(mock_rig):
+    return mock_rig()
 
 
 @pytest.fixture
 def record(tmp_path):
-    def run(microscope, bursts, name="run.zarr", **faults):
-        Bench.latest.faults = Faults(**faults)
-        microscope.start(bursts, output=tmp_path / name).wait()
-        return open_session(tmp_path / name)
+    def run(rig, bursts, name="run.zarr", analysis=None, **faults):
+        return recorded_by(start(rig, analysis, faults, bursts=bursts, output=tmp_path / name))
 
     return run
 
@@ -62,9 +61,7 @@ def recorded(tmp_path_factory):
     """Five bursts, of which the third lost a frame. Copy it before changing it."""
     folder = tmp_path_factory.mktemp("recorded")
     with Rig.open(small_profile(folder)) as rig:
-        microscope = Microscope(rig)
-        Bench.latest.faults = Faults(lose_frames={80})
-        microscope.start(5, output=folder / "s.zarr").wait()
+        start(rig, faults={"lose_frames": {80}}, bursts=5, output=folder / "s.zarr").wait()
     return folder / "s.zarr"
 
 

@@ -7,7 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from deep2live import open_session
+from deep2live.hardware.mock.imager import Imager
+from deep2live.hardware.mock.table import Faults
 from deep2live.hardware.profile import DEVICE_CONFIGS
+from deep2live.imaging.preparation import prepare
+from deep2live.imaging.run import Run
+from deep2live.imaging.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = Path(os.environ.get("DEEP2LIVE_REFERENCE", ROOT.parent / "shared/data"))
@@ -31,6 +37,36 @@ def small_profile(folder, extra="", exposure_ms=2, **properties):
         f"camera.properties = {{ {inline} }}\n{extra}\n"
     )
     return path
+
+
+class Table:
+    """The mock's optical table, whose attributes are read and set in the rig process."""
+
+    def __init__(self, rig):
+        vars(self)["rig"] = rig
+
+    def __getattr__(self, name):
+        return self.rig.call("lab:read_table", name)
+
+    def __setattr__(self, name, value):
+        self.rig.call("lab:write_table", name, value)
+
+    @property
+    def imager(self):
+        return Imager(self.scene)
+
+
+def start(source, analysis=None, faults=None, **settings):
+    """`faults` begin after the mock has calibrated itself."""
+    prepared = prepare(source, Settings(**settings))
+    if faults is not None:
+        Table(source).faults = Faults(**faults)
+    return Run(prepared, analysis)
+
+
+def recorded_by(run):
+    run.wait()
+    return open_session(run.sessions[0])
 
 
 def command_line(*arguments):

@@ -16,7 +16,7 @@ from deep2live.arrays import Array
 from deep2live.physics import two_gaussian
 from deep2live.reconstruction.volume.geometry import StackGeometry
 from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
-from deep2live.storage.formats import open_source
+from deep2live.sources.files import open_source
 
 SPOT_SIGMA_UM = 0.35
 MIN_NOISE_DEVIATIONS = 5

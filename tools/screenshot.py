@@ -12,26 +12,29 @@ import numpy as np
 from qtpy.QtCore import QSettings, QTimer
 from qtpy.QtWidgets import QApplication
 
-from deep2live.acquisition.microscope import Microscope
 from deep2live.analysis.traces import Roi
 from deep2live.gui.controller import Controller
 from deep2live.gui.window import MainWindow
-from deep2live.hardware.mock.bench import Bench
+from deep2live.hardware.mock.imager import Imager, Scene
 from deep2live.hardware.rig import Rig
+from deep2live.imaging.live_analysis import LiveAnalysis
+from deep2live.imaging.preparation import prepare
+from deep2live.imaging.settings import Settings
 
 if __name__ == "__main__":
     seconds, width, height = map(int, sys.argv[2:] or (30, 1366, 720))
     application = QApplication([])
     with Rig.open() as rig, tempfile.TemporaryDirectory() as folder:
         rig.set_mock(Specimen="somata")
-        microscope = Microscope(rig)
-        microscope.sliding = microscope.analysis.correct_motion = True
-        cells = list(Bench.latest.imager.cells_px().values())[:3]
-        microscope.analysis.set_rois(
+        cells = list(Imager(Scene(specimen="somata")).cells_px().values())[:3]
+        analysis = LiveAnalysis(correct_motion=True)
+        analysis.set_rois(
             Roi(name=f"cell {i + 1}", y=y, x=x, height=d, width=d)
             for i, (y, x, d) in enumerate(cells)
         )
-        controller = Controller(microscope, Path(folder))
+        controller = Controller(
+            rig, prepare(rig, Settings(every_frame=True)), analysis, Path(folder)
+        )
         window = MainWindow(
             controller, QSettings(f"{folder}/settings.ini", QSettings.Format.IniFormat)
         )
@@ -42,7 +45,7 @@ if __name__ == "__main__":
             if window.views.shown:
                 delays_ms.setdefault(
                     window.views.shown.captured_s,
-                    1000 * (time.monotonic() - window.views.shown.captured_s),
+                    1000 * (time.perf_counter() - window.views.shown.captured_s),
                 )
 
         window.views.descattered.item.paint = timed_paint

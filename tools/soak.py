@@ -4,6 +4,7 @@ With --disturb, a Python thread spins, a subscriber dawdles, and the disk stalls
 """
 
 import argparse
+import os
 import resource
 import tempfile
 import threading
@@ -14,10 +15,11 @@ from pathlib import Path
 import numpy as np
 
 from deep2live import Roi
-from deep2live.acquisition.microscope import Microscope
-from deep2live.acquisition.run_setup import Limit
 from deep2live.bench.recording import load_rig, set_frame_rate
 from deep2live.gui.app import scripted_run
+from deep2live.imaging.live_analysis import LiveAnalysis
+from deep2live.imaging.preparation import prepare
+from deep2live.imaging.settings import Settings
 from deep2live.storage.session_writer import SessionWriter
 from deep2live.storage.summary import summarise
 
@@ -47,6 +49,7 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--frames-per-s", type=float, default=56)
     parser.add_argument("--disturb", action="store_true")
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # as the command line has it
     options = parser.parse_args()
     samples = defaultdict(list)
 
@@ -58,12 +61,12 @@ if __name__ == "__main__":
             samples[int(window.views.shown.time_s / 60)].append(row)
 
     with load_rig(256) as rig, tempfile.TemporaryDirectory(dir=".") as folder:
-        microscope, output = Microscope(rig), Path(folder) / "soak.zarr"
-        microscope.sliding = microscope.analysis.correct_motion = True
-        microscope.analysis.set_rois([Roi(name="a", y=100, x=100, height=20, width=20)])
+        output = Path(folder) / "soak.zarr"
+        rois = [Roi(name="a", y=100, x=100, height=20, width=20)]
         set_frame_rate(rig, options.frames_per_s)
-        limit = Limit(int(60 * options.minutes * options.frames_per_s / microscope.pattern_count))
-        run = scripted_run(microscope, limit, output, watch)
+        bursts = int(60 * options.minutes * options.frames_per_s / 32)
+        prepared = prepare(rig, Settings(every_frame=True, bursts=bursts, output=output))
+        run = scripted_run(rig, prepared, LiveAnalysis(rois, correct_motion=True), watch)
         for minute, rows in samples.items():
             memory_mb, delay_ms, fill = np.transpose(rows)
             print(

@@ -2,22 +2,23 @@
 
 import statistics
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from deep2live.acquisition.microscope import Microscope
 from deep2live.bench.rows import Row
-from deep2live.hardware.core import connect
-from deep2live.hardware.mock.bench import Bench
+from deep2live.clock import now_s
 from deep2live.hardware.profile import load_profile
 from deep2live.hardware.rig import Rig
+from deep2live.hardware.state import CameraChange
+from deep2live.imaging.preparation import prepare
+from deep2live.imaging.run import Run
+from deep2live.imaging.settings import Settings
 
 _CHUNK_FRAMES = (1, 32)  # its default, and one burst like ours, which is quicker
 _BACKENDS = {"tensorstore": "tensorstore", "acquire-zarr": "acquire_zarr"}  # and their modules
-_BACKLOG_FRAMES = 256
+_IN_RIG = "deep2live.bench.in_rig:"
 
 
 def load_rig(side_px: int) -> Rig:
@@ -28,12 +29,12 @@ def load_rig(side_px: int) -> Rig:
     )
     camera = usual.camera.model_copy(update={"properties": usual.camera.properties | changes})
     profile = usual.model_copy(update={"camera": camera})
-    return Rig(connect(profile), profile)
+    return Rig(profile)
 
 
 def set_frame_rate(rig: Rig, frames_per_s: float) -> None:
     """The light per frame stays the same, so the frames compress and verify as usual."""
-    rig.camera.set_exposure_ms(1000 / frames_per_s)
+    rig.change_camera(CameraChange(exposure_ms=1000 / frames_per_s))
     rig.set_mock(PeakPhotons=47 * 17.8 * frames_per_s / 1000)
 
 
@@ -43,24 +44,25 @@ def recording(folder: Path, side_px: int, burst_count: int, rounds: int) -> Iter
         name for name, module in _BACKENDS.items() if find_spec("ome_writers") and find_spec(module)
     ]
     with load_rig(side_px) as rig:
-        microscope, bench = Microscope(rig, method="mean"), Bench.latest
+        first = prepare(rig, Settings(method="mean", bursts=1))
         set_frame_rate(rig, 1e5)
-        bench.reader_is_behind = lambda: rig.core.getRemainingImageCount() > _BACKLOG_FRAMES
-        microscope.start(1).wait()  # renders the frames
+        rig.call(f"{_IN_RIG}make_camera_wait")
+        Run(prepare(rig, first.settings, first)).wait()  # renders the frames
 
         def frames_per_s(rival: tuple[str, int] | None, bursts: int) -> float:
-            frame_count = bursts * microscope.pattern_count
+            frame_count = bursts * first.pattern_count
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 output = Path(scratch) / "bench.ome.zarr"
                 if rival is None:
-                    with microscope.start(bursts, output=output) as run:
+                    settings = first.settings.but(bursts=bursts, output=output)
+                    with Run(prepare(rig, settings, first)) as run:
                         while run.recording:
                             time.sleep(0.01)
-                        end_s = time.monotonic()
+                        end_s = now_s()
                 else:
-                    _record_with_mda(rig, *rival, frame_count, output)
-                    end_s = time.monotonic()
-                return frame_count / (end_s - bench.sequence_start_s)
+                    job = rig.ticket(), *rival, frame_count, output
+                    end_s = rig.call(f"{_IN_RIG}record_with_mda", *job)
+                return frame_count / (end_s - float(rig.call(f"{_IN_RIG}sequence_start_s")))
 
         trial_bursts = max(burst_count // 20, 1)
         rivals = [
@@ -74,24 +76,3 @@ def recording(folder: Path, side_px: int, burst_count: int, rounds: int) -> Iter
         yield Row(work, ours, "frames/s", rate, f"MDA engine on {backend}, {chunk} per chunk.")
     if not rivals:
         yield Row(work, ours, "frames/s", note="The alternative needs the `bench` extra.")
-
-
-def _record_with_mda(
-    rig: Rig, backend: str, chunk_frames: int, frame_count: int, output: Path
-) -> None:
-    import useq
-    from ome_writers import AcquisitionSettings
-
-    settings = AcquisitionSettings.model_validate(
-        {"root_path": str(output), "format": backend, "compression": "blosc-lz4"}
-    )
-    sequence = useq.MDASequence.model_validate({"time_plan": {"interval": 0, "loops": frame_count}})
-    rig.dmd.arm()
-    try:
-        rig.shutter.open(unless=threading.Event())
-        rig.core.mda.run(
-            sequence, output=settings, dimension_overrides={"t": {"chunk_size": chunk_frames}}
-        )
-    finally:
-        rig.shutter.close()
-        rig.dmd.disarm()

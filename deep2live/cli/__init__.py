@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, which keeps --help quick."""
 
+import os
 import signal
 import sys
 
@@ -36,7 +37,9 @@ for command in (
 
 
 def main() -> None:
-    for number in STOP_SIGNALS:  # as for Ctrl-C, so that `finally` closes the shutter
+    # On images this small OpenCV's workers gain nothing, and their spinning slows the network.
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    for number in STOP_SIGNALS:  # as for Ctrl-C, so that every `finally` runs
         signal.signal(number, signal.default_int_handler)
     try:
         app()

@@ -10,7 +10,10 @@ from typing import Annotated
 
 from typer import Option
 
-STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+from deep2live.streams import say as say
+
+_STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
+STOP_SIGNALS = [number for number in signal.Signals if number.name in _STOP_NAMES]
 
 RigOption = Annotated[
     Path | None, Option(help="A TOML profile or a Micro-Manager .cfg. Default: the mock rig.")
@@ -37,11 +40,6 @@ ScatteringLengthOption = Annotated[
 ]
 ResultOption = Annotated[Path, Option("--output", "-o", help="A new .tif or .zarr.")]
 JsonOption = Annotated[bool, Option("--json", help="Print the result as JSON on standard output.")]
-
-
-def say(message: str) -> None:
-    """Messages go to standard error, which leaves standard output for results."""
-    print(message, file=sys.stderr, flush=True)
 
 
 def has_display() -> bool:

@@ -14,7 +14,6 @@ from deep2live.cli.common import (
     MethodOption,
     RigOption,
     ScatteringLengthOption,
-    say,
 )
 from deep2live.errors import InputError
 
@@ -79,41 +78,51 @@ def live(
     as_json: JsonOption = False,
 ) -> None:
     """Image live, and record if -o is given."""
-    from deep2live.acquisition.microscope import Microscope
-    from deep2live.acquisition.plan import read_plan_text
-    from deep2live.acquisition.run_setup import Limit
-    from deep2live.cli.operate import operate
-    from deep2live.hardware.rig import Rig, device_errors
-    from deep2live.storage.calibration_file import load_calibration
+    from deep2live.hardware.profile import load_profile
+    from deep2live.hardware.rig import Rig
 
-    rois, plan_text = (
-        [_parse_roi(text) for text in roi or []],
-        read_plan_text(plan) if plan else None,
-    )
-    measured = load_calibration(calibration) if calibration else None
-    with Rig.open(rig) as opened:
-        with device_errors():
+    # The devices load in their own process, while this one loads its libraries.
+    with Rig(load_profile(rig)) as opened:
+        from deep2live.cli import operate
+        from deep2live.files import dated_path
+        from deep2live.imaging.journal import refusal_logged
+        from deep2live.imaging.live_analysis import LiveAnalysis
+        from deep2live.imaging.plan import read_plan_text
+        from deep2live.imaging.preparation import prepare
+        from deep2live.imaging.settings import Settings
+        from deep2live.storage.calibration_file import load_calibration
+
+        rois = [_parse_roi(text) for text in roi or []]
+        analysis = LiveAnalysis(rois, notes, average, correct_motion=correct_motion)
+        front = operate.choose_front(headless)
+        waits = pre_trigger > 0 and plan is None
+        if output is None and (plan or (waits and front.needs_name_to_wait)):
+            output = dated_path(Path(), "plan" if plan else "session", ".zarr")
+        settings = Settings(
+            calibration=load_calibration(calibration) if calibration else None,
+            method=method,
+            backend=backend,
+            camera={"exposure_ms": exposure_ms, "em_gain": em_gain},
+            pattern_count=pattern_count,
+            depth_um=depth_um,
+            scattering_length_um=scattering_length_um,
+            every_frame=front.shows_every_frame if every_frame is None else every_frame,
+            pre_trigger_s=pre_trigger,
+            output=None if waits else output,
+            bursts=bursts,
+            duration_s=duration,
+            plan=read_plan_text(plan) if plan else None,
+        )
+        with refusal_logged():
             if specimen is not None:
                 opened.set_mock(Specimen=specimen)
             if depth_sl is not None:
                 opened.set_mock(DepthSL=depth_sl)
-            if exposure_ms is not None:
-                opened.camera.set_exposure_ms(exposure_ms)
-            if em_gain is not None:
-                opened.camera.set_em_gain(em_gain)
-        microscope = Microscope(opened, measured, method, backend, unpatterned=unpatterned)
-        microscope.burst_length = microscope.burst_length or pattern_count
-        microscope.depth_um, microscope.scattering_length_um = depth_um, scattering_length_um
-        microscope.pre_trigger_s = pre_trigger
-        analysis = microscope.analysis
-        analysis.notes, analysis.correct_motion, analysis.average_bursts = (
-            notes,
-            correct_motion,
-            average,
-        )
-        analysis.set_rois(rois)
-        limit = Limit(bursts, duration, None if plan_text is None else microscope.plan(plan_text))
-        operate(microscope, limit, output, headless, as_json, every_frame)
+            prepared = prepare(opened, settings.unpatterned() if unpatterned else settings)
+            if waits and output is not None:
+                prepared.extent.require_room(output)
+        ending = front.carry_out(opened, prepared, analysis, output if waits else None)
+        operate.report(ending, as_json)
 
 
 def replay(
@@ -127,11 +136,11 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Play a session back through the live path. The session is never changed."""
-    from deep2live.acquisition.microscope import Microscope
-    from deep2live.acquisition.run_setup import Limit
-    from deep2live.cli.operate import operate
-    from deep2live.hardware.replay import ReplayRig
-    from deep2live.reconstruction.reconstructor import METHODS
+    from deep2live.cli import operate
+    from deep2live.imaging.live_analysis import LiveAnalysis
+    from deep2live.imaging.preparation import prepare
+    from deep2live.imaging.settings import Settings
+    from deep2live.sources.replay import Replay
     from deep2live.storage.calibration_file import load_calibration
     from deep2live.storage.session import open_session
 
@@ -141,20 +150,17 @@ def replay(
         factor = 0
     if not factor > 0:
         raise InputError(f"--speed {speed} is not a speed. Give a positive number, or max.")
-    recorded = open_session(session)
-    info, measured = recorded.info, load_calibration(calibration) if calibration else None
-    if method is None and measured is None and info.method in METHODS and info.pattern_count > 1:
-        method = info.method
-    with ReplayRig(recorded, factor) as rig:
-        microscope = Microscope(rig, measured, method, backend)
-        microscope.prepare(output=output)
-        model = microscope.reconstructor.model
-        if model and info.model_sha256 and model.sha256 != info.model_sha256:
-            say(
-                f"The session was recorded with another model ({info.method}), so the images "
-                "will differ."
-            )
-        operate(microscope, Limit(), output, headless, as_json)
+    source = Replay(open_session(session), factor)
+    front = operate.choose_front(headless)
+    settings = Settings(
+        calibration=load_calibration(calibration) if calibration else None,
+        method=method,
+        backend=backend,
+        every_frame=front.shows_every_frame,
+        output=output,
+    )
+    analysis = LiveAnalysis.of_session(source.session)
+    operate.report(front.carry_out(source, prepare(source, settings), analysis, None), as_json)
 
 
 def _parse_roi(text: str) -> "Roi":

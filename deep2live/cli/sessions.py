@@ -51,12 +51,12 @@ def reconstruct(
     ] = None,
 ) -> None:
     """De-scatter saved bursts. Run it again to resume after an interruption."""
-    from deep2live.acquisition.reprocess import reprocess
-    from deep2live.acquisition.reprocess_job import Job
+    from deep2live.offline.bursts import BurstJob
+    from deep2live.offline.driver import carry_out
     from deep2live.reconstruction.reconstructor import METHODS, MIN_SUPPORT
 
     method = method or "deep2live"
-    job = Job(
+    job = BurstJob(
         source.resolve(),
         calibration and calibration.resolve(),
         patterns and patterns.resolve(),
@@ -71,7 +71,7 @@ def reconstruct(
         burst_frames,
     )
     with progress_bar("Reconstructing") as update:
-        outcome = reprocess(job, output, scheduler, update)
+        outcome = carry_out(job, output, scheduler, update)
     resumed = f", resumed after {outcome.resumed_from}" if outcome.resumed_from else ""
     say(
         f"Wrote {output}: {outcome.bursts} bursts by {method} on {outcome.backend}{resumed}. "
@@ -109,26 +109,30 @@ def volume(
         int | None, Option(help="Which frame axis is z, from 0, if the file does not say.")
     ] = None,
 ) -> None:
-    """De-scatter a plain z-stack, taken without patterns."""
-    from deep2live.acquisition.volume_job import descatter, open_stacks
-    from deep2live.reconstruction.volume.geometry import StackGeometry
-    from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
+    """De-scatter a plain z-stack, taken without patterns. Run it again to resume."""
+    from deep2live.offline.driver import carry_out
+    from deep2live.offline.stacks import StackJob
 
-    options = {
-        "pixel_um": pixel_um,
-        "step_um": step_um,
-        "depth_um": depth_um,
-        "scattering_length_um": scattering_length_um,
-    }
-    reconstructor = VolumeReconstructor(model, backend)
-    with open_stacks(source, variable, plane_axis) as stacks:
-        stated = stacks.stated | {name: v for name, v in options.items() if v is not None}
-        for note in StackGeometry.stated(**stated).cautions(stacks.shape[1]):
-            say(note)
-        with progress_bar("De-scattering") as update:
-            descatter(stacks, stated, output, reconstructor, update)
-    size = " x ".join(map(str, stacks.shape[stacks.shape[0] == 1 :]))
-    say(f"Wrote {output}: {size} on {reconstructor.backend}. {reconstructor.backend_note}")
+    job = StackJob(
+        input=source.resolve(),
+        model=model and model.resolve(),
+        backend=backend,
+        variable=variable,
+        plane_axis=plane_axis,
+        pixel_um=pixel_um,
+        step_um=step_um,
+        depth_um=depth_um,
+        scattering_length_um=scattering_length_um,
+    )
+    with progress_bar("De-scattering") as update:
+        outcome = carry_out(job, output, on_progress=update, on_note=say)
+    info = outcome.info
+    stack_count = outcome.bursts // info.plane_count
+    sizes = [stack_count] * (stack_count > 1) + [info.plane_count, *info.shape]
+    say(
+        f"Wrote {output}: {' x '.join(map(str, sizes))} on {outcome.backend}. "
+        f"{outcome.backend_note}"
+    )
 
 
 def inspect(session: SessionArgument, as_json: JsonOption = False) -> None:
@@ -166,6 +170,8 @@ def inspect(session: SessionArgument, as_json: JsonOption = False) -> None:
                 else f" of bursts {_ranges(bursts)}"
             )
             print(f"Problem: the {part} data{where} is damaged or missing. Restore it from a copy.")
+        if summary["image_error"]:
+            print(f"Problem: {summary['image_error']}")
         if not summary["complete"]:
             print(
                 "Problem: the run did not end normally. "
@@ -173,7 +179,8 @@ def inspect(session: SessionArgument, as_json: JsonOption = False) -> None:
             )
         elif not summary["damaged"]:
             print("Complete, and every checksum is right.")
-    raise Exit(0 if summary["complete"] and not summary["damaged"] else 1)
+    sound = summary["complete"] and not (summary["damaged"] or summary["image_error"])
+    raise Exit(0 if sound else 1)
 
 
 def export(
@@ -184,7 +191,7 @@ def export(
     ] = False,
 ) -> None:
     """Write a session as OME-TIFF or NWB, or its traces as CSV."""
-    from deep2live.storage import export as exporting
+    from deep2live.offline import export as exporting
     from deep2live.storage.session import open_session
 
     opened = open_session(session)

@@ -30,8 +30,8 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check the rig, the disk and the GPU. It never opens the shutter."""
-    from deep2live.acquisition.doctor import draft_profile, examine
     from deep2live.files import require_new
+    from deep2live.setup.doctor import draft_profile, examine
 
     config = rig if rig and rig.suffix.lower() == ".cfg" else None
     if draft is not None:
@@ -80,9 +80,10 @@ def calibrate(
     dark_variable: VariableOption = None,
 ) -> None:
     """Measure the patterns on a thin fluorescent layer, or take them from existing stacks."""
-    from deep2live.acquisition import calibrate as procedure
-    from deep2live.hardware.rig import NO_SHUTTER, Rig
-    from deep2live.storage.formats import read_stack
+    from deep2live.hardware.rig import Rig
+    from deep2live.hardware.state import NO_SHUTTER
+    from deep2live.setup import calibrate as procedure
+    from deep2live.sources.files import read_stack
 
     procedure.require_free_paths(output)
     if patterns or dark:
@@ -94,7 +95,7 @@ def calibrate(
         )
     else:
         with Rig.open(rig) as opened:
-            if opened.shutter.label is None:
+            if opened.state.shutter is None:
                 say(NO_SHUTTER)
             if not yes:
                 say(procedure.INSTRUCTIONS)
@@ -112,10 +113,10 @@ def patterns(
     """Write the patterns as 1-bit BMP images, for a DMD that is loaded with its vendor's tool."""
     from PIL import Image
 
-    from deep2live.acquisition import pattern_choice
     from deep2live.files import require_new
     from deep2live.hardware.profile import load_profile
     from deep2live.hardware.rig import Rig
+    from deep2live.setup import pattern_choice
     from deep2live.storage.calibration_file import load_calibration
 
     require_new(output)
@@ -123,7 +124,7 @@ def patterns(
     shape = profile.dmd.mirrors and profile.dmd.mirrors[::-1]
     if shape is None:
         with Rig.open(rig) as opened:
-            shape = opened.dmd.shape
+            shape = opened.state.dmd_shape
     shown = calibration and load_calibration(calibration).provenance.shown
     wanted = profile.patterns
     chosen = (

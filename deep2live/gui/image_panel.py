@@ -2,7 +2,6 @@
 
 import math
 import time
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,6 @@ from deep2live.gui.widgets import label
 
 _HISTOGRAM_EVERY_S = 0.2
 _STOPS = np.linspace(0, 1, 12)
-# Or each histogram imports pyplot, only to list rare colour maps: 0.4 s of the start-up.
-import_module("pyqtgraph.widgets.ColorMapMenu").find_mpl_leftovers = list  # type: ignore[attr-defined]
 
 
 class _LogHistogramImage(pg.ImageItem):  # type: ignore[misc]

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from qtpy.QtGui import QFontDatabase
-from qtpy.QtWidgets import QDialog, QFileDialog, QPlainTextEdit, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QDialog, QPlainTextEdit, QVBoxLayout, QWidget
 
-from deep2live.acquisition.plan import read_plan_text
 from deep2live.errors import InputError
 from deep2live.gui.controller import Controller
-from deep2live.gui.widgets import button, label, number, row
+from deep2live.gui.widgets import button, file_chooser, label, number, row
+from deep2live.imaging.plan import read_plan_text
 
 EXAMPLE = """# Micrometres and seconds. Remove the # from the lines that you want.
 z_plan: {range: 10, step: 2}  # around the present focus
@@ -27,13 +27,9 @@ class PlanDialog(QDialog):
         self.resize(600, 320)
         self.editor = QPlainTextEdit(EXAMPLE)
         self.editor.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
-        microscope = controller.microscope
-        known_um = microscope.depth_um
+        known_um = controller.settings.depth_um
         self.first_depth = number(-1, 2000, 0, " µm", -1 if known_um is None else known_um)
         self.first_depth.setSpecialValueText("not known")
-        self.first_depth.valueChanged.connect(
-            lambda um: setattr(microscope, "depth_um", um if um >= 0 else None)
-        )
         self._depth_row = row(label("Depth of the first plane"), self.first_depth)
         self.verdict = label()
         self.verdict.setWordWrap(True)
@@ -48,26 +44,33 @@ class PlanDialog(QDialog):
         ):
             layout.addWidget(widget)
 
+    @property
+    def _depth_um(self) -> float | None:
+        return self.first_depth.value() if self.first_depth.value() >= 0 else None
+
     def _open(self) -> None:
-        name, _ = QFileDialog.getOpenFileName(self, "Plan", "", "Plans (*.yaml *.yml *.json)")
+        self.chooser = file_chooser(self, "Plan", self._load)
+        self.chooser.setNameFilter("Plans (*.yaml *.yml *.json)")
+        self.chooser.show()
+
+    def _load(self, name: str) -> None:
         try:
-            if name:
-                self.editor.setPlainText(read_plan_text(Path(name)))
+            self.editor.setPlainText(read_plan_text(Path(name)))
         except (InputError, OSError) as error:
             self.editor.appendPlainText(f"# {error}")
 
     def _check(self) -> None:
         self._checked = self.editor.toPlainText()
-        self._controller.check_plan(self._checked)
+        self._controller.check_plan(self._checked, self._depth_um)
 
     def _run(self) -> None:
-        self._controller.run_plan(self._checked)
+        self._controller.run_plan(self._checked, self._depth_um)
         self._checked = ""
         self.hide()
 
     def refresh(self) -> None:
         controller = self._controller
-        self._depth_row.setVisible(controller.microscope.unpatterned)
+        self._depth_row.setVisible(controller.prepared.unpatterned)
         current = self._checked == self.editor.toPlainText() and not controller.busy
         self.verdict.setText(controller.forecast or controller.error if current else "Press Check.")
         self.run.setEnabled(current and bool(controller.forecast))

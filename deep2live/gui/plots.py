@@ -7,10 +7,10 @@ import numpy as np
 import pyqtgraph as pg
 from qtpy.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 
-from deep2live.acquisition.live_analysis import LiveAnalysis
 from deep2live.analysis.traces import Roi, df_over_f
 from deep2live.gui.image_panel import ImagePanel
 from deep2live.gui.widgets import button, choice
+from deep2live.imaging.live_analysis import LiveAnalysis
 
 _COLOURS = ("#ffd166", "#4cc9f0", "#f472b6", "#7ae582", "#ff924c", "#b79ced")
 

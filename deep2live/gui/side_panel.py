@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from qtpy.QtCore import QRectF
 from qtpy.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QPlainTextEdit, QWidget
@@ -9,6 +10,7 @@ from qtpy.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QPlainTextEdit, QW
 from deep2live.calibration.calibration import MIN_SIZE_PX
 from deep2live.gui.controller import Controller
 from deep2live.gui.widgets import button, choice, label, number, row, show_value
+from deep2live.hardware.state import CameraChange
 
 LEFT_VIEWS = ("Widefield", "Raw frame", "Pattern")
 
@@ -33,20 +35,18 @@ class SidePanel(QWidget):
         self._lockable += [widget] * lockable
 
     def _build_camera(self) -> None:
-        controller, microscope = self._controller, self._controller.microscope
-        camera, change = microscope.rig.camera, controller.change
-        self.exposure = number(0.01, max(1000, controller.exposure_ms), 2, " ms")
-        self.exposure.valueChanged.connect(lambda ms: change(lambda: camera.set_exposure_ms(ms)))
-        self.em_gain = number(1, max(camera.max_em_gain, controller.em_gain or 1), 0)
+        controller, prepared = self._controller, self._controller.prepared
+        camera, change = prepared.camera, self._change_camera
+        self.exposure = number(0.01, max(1000, camera.exposure_ms), 2, " ms")
+        self.exposure.valueChanged.connect(lambda ms: change(exposure_ms=ms))
+        self.em_gain = number(1, max(camera.max_em_gain, camera.em_gain or 1), 0)
         self.em_gain.setSingleStep(10)
-        self.em_gain.setEnabled(controller.em_gain is not None)
-        self.em_gain.valueChanged.connect(
-            lambda gain: change(lambda: camera.set_em_gain(int(gain)))
-        )
-        most = microscope.available_patterns
+        self.em_gain.setEnabled(camera.em_gain is not None)
+        self.em_gain.valueChanged.connect(lambda gain: change(em_gain=int(gain)))
+        most = prepared.available_patterns
         self.patterns = choice(())
         for count in sorted(
-            {most, microscope.pattern_count, 1, *(n for n in (8, 16, 32) if n < most)}
+            {most, prepared.pattern_count, 1, *(n for n in (8, 16, 32) if n < most)}
         ):
             self.patterns.addItem(str(count) if count > 1 else "none", count)
         self.patterns.setToolTip(
@@ -54,16 +54,12 @@ class SidePanel(QWidget):
             "de-scattered."
         )
         self.patterns.currentIndexChanged.connect(
-            lambda: change(
-                partial(setattr, microscope, "burst_length", self.patterns.currentData())
-            )
+            lambda: controller.change(pattern_count=self.patterns.currentData())
         )
-        self.binning = choice(sorted({1, 2, 4, controller.region.binning}))
-        self.binning.currentTextChanged.connect(
-            lambda n: change(lambda: camera.set_binning(int(n)))
-        )
+        self.binning = choice(sorted({1, 2, 4, camera.region.binning}))
+        self.binning.currentTextChanged.connect(lambda n: change(binning=int(n)))
         self.crop = button("Crop to view", "Read out only what you have zoomed in on", self._crop)
-        self.uncrop = button("Whole sensor", "Undo cropping", lambda: change(camera.clear_roi))
+        self.uncrop = button("Whole sensor", "Undo cropping", lambda: change(roi="whole"))
         self._add("", label("Camera", "heading"))
         self._add("Exposure", self.exposure, lockable=True)
         self._add("EM gain", row(self.em_gain), lockable=True)
@@ -71,8 +67,11 @@ class SidePanel(QWidget):
         self._add("Binning", self.binning, lockable=True)
         self._add("", row(self.crop, self.uncrop), lockable=True)
 
+    def _change_camera(self, **values: Any) -> None:
+        self._controller.change_camera(CameraChange(**values))
+
     def _crop(self) -> None:
-        region, camera = self._controller.region, self._controller.microscope.rig.camera
+        region = self._controller.prepared.camera.region
         whole = QRectF(0, 0, region.width / region.binning, region.height / region.binning)
         seen = self._visible_px().intersected(whole).toRect()
         x, y, width, height = (
@@ -80,14 +79,12 @@ class SidePanel(QWidget):
         )
         if min(seen.width(), seen.height()) >= MIN_SIZE_PX:
             width, height = min(width, region.width - x), min(height, region.height - y)
-            self._controller.change(
-                lambda: camera.set_roi(region.x + x, region.y + y, width, height)
-            )
+            self._change_camera(roi=(region.x + x, region.y + y, width, height))
 
     def _build_stage(self) -> None:
         self.step = number(0.1, 100, 1, " µm", 2)
         self.position = label()
-        axes = self._controller.microscope.rig.stages.position
+        axes = self._controller.rig.position if self._controller.rig else {}
         keys = {
             "z-": "PgUp",
             "z+": "PgDown",
@@ -112,7 +109,7 @@ class SidePanel(QWidget):
         self._controller.jog(name[0], self.step.value() * (1 if name[1] == "+" else -1))
 
     def _build_display(self) -> None:
-        analysis = self._controller.microscope.analysis
+        analysis = self._controller.analysis
         self.left_view, self.colours = (
             choice(LEFT_VIEWS),
             choice(("grey", "inferno", "viridis", "green")),
@@ -132,16 +129,16 @@ class SidePanel(QWidget):
         self._add("", row(self.auto_contrast, self.motion))
 
     def _set_motion(self, wanted: bool) -> None:
-        analysis = self._controller.microscope.analysis
+        analysis = self._controller.analysis
         analysis.forget_reference()
         analysis.correct_motion = wanted
 
     def _build_recording(self) -> None:
-        controller, microscope = self._controller, self._controller.microscope
-        self.pre_trigger = number(0, 600, 1, " s", microscope.pre_trigger_s)
+        controller = self._controller
+        self.pre_trigger = number(0, 600, 1, " s", controller.settings.pre_trigger_s)
         self.pre_trigger.setToolTip("Record also keeps this much from before you press it")
         self.pre_trigger.valueChanged.connect(
-            lambda seconds: controller.change(lambda: setattr(microscope, "pre_trigger_s", seconds))
+            lambda seconds: controller.change(pre_trigger_s=seconds)
         )
         self.event_label = QLineEdit()
         self.event_label.setPlaceholderText("event")
@@ -151,11 +148,11 @@ class SidePanel(QWidget):
             lambda: controller.mark(self.event_label.text() or "event"),
             "Ctrl+M",
         )
-        self.notes = QPlainTextEdit(microscope.analysis.notes)
+        self.notes = QPlainTextEdit(controller.analysis.notes)
         self.notes.setPlaceholderText("Notes on the animal and the preparation")
         self.notes.setMinimumHeight(36)
         self.notes.textChanged.connect(
-            lambda: setattr(microscope.analysis, "notes", self.notes.toPlainText())
+            lambda: setattr(controller.analysis, "notes", self.notes.toPlainText())
         )
         self._add("", label("Recording", "heading"))
         self._add("Pre-trigger", self.pre_trigger, lockable=True)
@@ -163,20 +160,20 @@ class SidePanel(QWidget):
         self._add("", self.notes)
 
     def refresh(self) -> None:
-        controller, microscope = self._controller, self._controller.microscope
+        controller, prepared = self._controller, self._controller.prepared
         for widget in self._lockable:
             widget.setEnabled(not controller.locked)
         self.mark.setEnabled(controller.recording)
         self.motion.setEnabled(not controller.recording)  # a session has one reference
-        position = sorted(microscope.rig.stages.position.items())
+        position = sorted(controller.rig.position.items() if controller.rig else ())
         self.position.setText(
             "  ".join(f"{axis} {um:.1f}" for axis, um in position) + " µm"
             if position
             else "No stage"
         )
         if not controller.busy:
-            show_value(self.exposure, controller.exposure_ms)
-            show_value(self.em_gain, controller.em_gain or 1)
-            show_value(self.patterns, microscope.pattern_count)
-            show_value(self.binning, controller.region.binning)
-            show_value(self.pre_trigger, microscope.pre_trigger_s)
+            show_value(self.exposure, prepared.camera.exposure_ms)
+            show_value(self.em_gain, prepared.camera.em_gain or 1)
+            show_value(self.patterns, prepared.pattern_count)
+            show_value(self.binning, prepared.camera.region.binning)
+            show_value(self.pre_trigger, controller.settings.pre_trigger_s)

@@ -5,22 +5,22 @@ from collections.abc import Callable
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QHBoxLayout, QLabel, QPushButton, QSlider, QWidget
 
-from deep2live.hardware.replay import Playhead
+from deep2live.sources.replay import Replay
 
 
 class Transport(QWidget):
-    def __init__(self, playhead: Playhead, ensure_running: Callable[[], None]) -> None:
+    def __init__(self, replay: Replay, ensure_running: Callable[[], None]) -> None:
         super().__init__()
-        self._playhead, self._ensure_running = playhead, ensure_running
+        self._replay, self._ensure_running = replay, ensure_running
         self.pause = QPushButton("Pause")
         self.pause.setCheckable(True)
-        self.pause.clicked.connect(lambda checked: setattr(playhead, "paused", checked))
+        self.pause.clicked.connect(lambda checked: setattr(replay, "paused", checked))
         self.step = QPushButton("Step")
         self.step.clicked.connect(self._step)
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self.slider.actionTriggered.connect(self._seek)
         self.loop = QCheckBox("Loop")
-        self.loop.toggled.connect(lambda checked: setattr(playhead, "looping", checked))
+        self.loop.toggled.connect(lambda checked: setattr(replay, "looping", checked))
         self._position = QLabel()
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -28,9 +28,9 @@ class Transport(QWidget):
             layout.addWidget(widget)
 
     def refresh(self, shown_burst: int | None, *, locked: bool) -> None:
-        count = self._playhead.session.burst_count
+        count = self._replay.session.burst_count
         self.slider.setMaximum(count - 1)
-        self.pause.setChecked(self._playhead.paused)
+        self.pause.setChecked(self._replay.paused)
         for control in (self.slider, self.loop):  # a jump would put the copy out of order
             control.setEnabled(not locked)
         if shown_burst is not None:
@@ -39,9 +39,9 @@ class Transport(QWidget):
                 self.slider.setValue(shown_burst)
 
     def _step(self) -> None:
-        self._playhead.step()
+        self._replay.step()
         self._ensure_running()
 
     def _seek(self) -> None:
-        self._playhead.seek(self.slider.sliderPosition())
+        self._replay.seek(self.slider.sliderPosition())
         self._ensure_running()

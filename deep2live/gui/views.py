@@ -1,17 +1,17 @@
 """The two images side by side, showing the run's latest burst or a de-scattered z-stack."""
 
-import time
 from pathlib import Path
 
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
-from deep2live.acquisition.follower import LiveImage
-from deep2live.acquisition.status import burst_line
+from deep2live.clock import now_s
 from deep2live.gui.controller import Controller
 from deep2live.gui.image_panel import ImagePanel
 from deep2live.gui.side_panel import SidePanel
 from deep2live.gui.volume_bar import VolumeBar
 from deep2live.gui.widgets import row
+from deep2live.imaging.follower import LiveImage
+from deep2live.imaging.status import burst_line
 
 
 class Views(QWidget):
@@ -40,8 +40,8 @@ class Views(QWidget):
         run = self._controller.run
         if run is not None and (image := run.latest) is not None and image is not self.shown:
             self._show(image)
-            self.delay_ms = 1000 * (time.monotonic() - image.captured_s)
-            self._volume_due = self._controller.microscope.rig.is_replay  # it ends on its stack
+            self.delay_ms = 1000 * (now_s() - image.captured_s)
+            self._volume_due = self._controller.replay is not None  # it ends on its stack
         volume = self._controller.volume
         if volume is not None and (volume is not self.volume_bar.volume or self._volume_due):
             self._volume_due = False
@@ -54,7 +54,9 @@ class Views(QWidget):
         for panel, pixels in zip(panels, self.volume_bar.view, strict=True):
             panel.refresh_histogram_next()
             panel.show_image(
-                pixels.astype("float32"), self._controller.pixel_um, auto_contrast=automatic
+                pixels.astype("float32"),
+                self._controller.prepared.camera.pixel_um,
+                auto_contrast=automatic,
             )
         self.widefield.show_saturation(None)
 
@@ -68,19 +70,21 @@ class Views(QWidget):
         self.shown, automatic = image, self._side.auto_contrast.isChecked()
         self._showing_volume = False
         name, left = self._side.left_view.currentText(), image.result.widefield
-        calibration = self._controller.microscope.reconstructor.calibration
+        calibration = self._controller.prepared.reconstructor.calibration
         if name == "Raw frame":
             left = image.last_frame.astype("float32")
         elif name == "Pattern" and calibration and calibration.shape == left.shape:
             left = calibration.patterns[image.last_pattern % calibration.count]
         for panel, pixels in [(self.widefield, left), (self.descattered, image.displayed)]:
-            panel.show_image(pixels, self._controller.pixel_um, auto_contrast=automatic)
+            panel.show_image(
+                pixels, self._controller.prepared.camera.pixel_um, auto_contrast=automatic
+            )
         self.widefield.show_saturation(image.saturated)
 
     def set_titles(self) -> None:
-        microscope, left = self._controller.microscope, self._side.left_view.currentText()
-        method = Path(microscope.reconstructor.method).name
-        plain = "Not de-scattered" if microscope.unpatterned else "Mean, not de-scattered"
+        prepared, left = self._controller.prepared, self._side.left_view.currentText()
+        method = Path(prepared.reconstructor.method).name
+        plain = "Not de-scattered" if prepared.unpatterned else "Mean, not de-scattered"
         title = {"mean": plain, "deep2live": "De-scattered"}.get(method, f"De-scattered ({method})")
         if self._showing_volume:
             left, title = "Raw", f"De-scattered · {self.volume_bar.title}"

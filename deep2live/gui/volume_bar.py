@@ -5,9 +5,9 @@ from collections.abc import Callable
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QHBoxLayout, QSlider, QWidget
 
-from deep2live.acquisition.stacks import Volume
 from deep2live.arrays import Array
 from deep2live.gui.widgets import label
+from deep2live.imaging.session_images import Volume
 
 
 class VolumeBar(QWidget):

@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterable
 
 from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtGui import QKeySequence
-from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QHBoxLayout, QLabel, QPushButton, QWidget
+from qtpy.QtWidgets import (
+    QComboBox,
+    QDoubleSpinBox,
+    QFileDialog,
+    QHBoxLayout,
+    QLabel,
+    QPushButton,
+    QWidget,
+)
 
 STYLE = """
 QWidget { background: #1c1e21; color: #e4e6e9; }
@@ -21,6 +29,15 @@ QWidget:disabled { color: #777c84; }
 QLabel#heading { font-weight: bold; }
 QLabel#badge { background: #7a5c00; border-radius: 4px; padding: 3px 8px; font-weight: bold; }
 """
+
+
+def file_chooser(parent: QWidget, title: str, on_choice: Callable[[str], None]) -> QFileDialog:
+    """One that is not modal, since a modal or native dialog would disable Stop and Esc."""
+    chooser = QFileDialog(parent, title)
+    chooser.setOption(QFileDialog.Option.DontUseNativeDialog)
+    chooser.setModal(False)
+    chooser.fileSelected.connect(on_choice)
+    return chooser
 
 
 def label(text: str = "", name: str = "") -> QLabel:

@@ -19,8 +19,6 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from deep2live.acquisition import calibrate
-from deep2live.acquisition.status import status_line, warnings
 from deep2live.gui import preferences
 from deep2live.gui.controller import Controller
 from deep2live.gui.plan_dialog import PlanDialog
@@ -28,8 +26,9 @@ from deep2live.gui.plots import Plots
 from deep2live.gui.side_panel import SidePanel
 from deep2live.gui.transport import Transport
 from deep2live.gui.views import Views
-from deep2live.gui.widgets import STYLE, button, label, row
-from deep2live.hardware.replay import ReplayRig
+from deep2live.gui.widgets import STYLE, button, file_chooser, label, row
+from deep2live.imaging.status import status_line, warnings
+from deep2live.setup import calibrate
 
 _IMAGE_POLL_MS = 4
 _CONTROLS_POLL_MS = 150
@@ -39,19 +38,16 @@ class MainWindow(QMainWindow):
     def __init__(self, controller: Controller, settings: QSettings) -> None:
         super().__init__()
         self.controller, self._settings = controller, settings
-        rig = controller.microscope.rig
-        self._playhead = rig.playhead if isinstance(rig, ReplayRig) else None
-        self.setWindowTitle(
-            "deep2live" + " (replay)" * rig.is_replay + " (simulated)" * rig.simulated
-        )
+        replay, simulated = controller.replay, controller.prepared.info.simulated
+        self.setWindowTitle("deep2live" + " (replay)" * bool(replay) + " (simulated)" * simulated)
         self.setStyleSheet(STYLE)
         self.resize(1300, 700)
 
         self.side = SidePanel(controller, lambda: self.views.widefield.view.viewRect())
         self.views: Views = Views(controller, self.side)
-        self.plots = Plots(self.views.descattered, controller.microscope.analysis)
+        self.plots = Plots(self.views.descattered, controller.analysis)
         self.plan = PlanDialog(controller, self)
-        self.transport = Transport(self._playhead, controller.start) if self._playhead else None
+        self.transport = Transport(replay, controller.start) if replay else None
         self.notice, self.status, self.destination = label(), label(), label()
         self.notice.setWordWrap(True)
         self._lay_out()
@@ -102,9 +98,9 @@ class MainWindow(QMainWindow):
         self.statusBar().addPermanentWidget(self.destination)
 
     def _build_buttons(self) -> QHBoxLayout:
-        controller, rig = self.controller, self.controller.microscope.rig
+        controller = self.controller
         self.live = button(
-            "Play" if rig.is_replay else "Live", "Show images", self._go_live, "Ctrl+L"
+            "Play" if controller.replay else "Live", "Show images", self._go_live, "Ctrl+L"
         )
         self.record = button(
             "Record", "Start or end a recording", controller.toggle_recording, "Ctrl+R"
@@ -138,15 +134,15 @@ class MainWindow(QMainWindow):
             layout.addWidget(widget)
         layout.addStretch()
         fit = button("Fit", "Show the whole image", self.views.widefield.fit)
-        folder = button("Folder…", "Choose where recordings go", self._choose_folder)
-        badges = [label("simulated", "badge")] if rig.simulated else []
+        self.folder = button("Folder…", "Choose where recordings go", self._choose_folder)
+        badges = [label("simulated", "badge")] if controller.prepared.info.simulated else []
         for widget in (
             *badges,
             fit,
             self.snapshot,
             self.open_plan,
             self.export,
-            folder,
+            self.folder,
             self.calibrate,
         ):
             layout.addWidget(widget)
@@ -154,17 +150,17 @@ class MainWindow(QMainWindow):
 
     def refresh(self) -> None:
         controller, run = self.controller, self.controller.run
-        microscope, shutter = controller.microscope, controller.microscope.rig.shutter
+        prepared, rig = controller.prepared, controller.rig
         self.live.setChecked(controller.live)
         self.record.setChecked(controller.recording)
-        state = (
-            "No shutter"
-            if shutter.label is None
-            else "● Shutter open"
-            if shutter.is_open
-            else "○ Shutter closed"
-        )
-        _set_text(self.shutter, state, "#ff8a80" if shutter.is_open else "#9aa0a8")
+        if rig is not None:
+            rig.attend()
+        if rig is None or rig.state.shutter is None:
+            _set_text(self.shutter, "No shutter", "#9aa0a8")
+        elif rig.lit:
+            _set_text(self.shutter, "● Shutter open", "#ff8a80")
+        else:
+            _set_text(self.shutter, "○ Shutter closed", "#9aa0a8")
         self.open_plan.setEnabled(not controller.locked)
         self.calibrate.setEnabled(not (controller.locked or controller.busy))
         for part in (self.side, self.plots, self.plan):
@@ -176,13 +172,16 @@ class MainWindow(QMainWindow):
             )
 
         self.views.set_titles()
-        cautions, saved = microscope.notes, f"Recordings go to {controller.folder.resolve().name}"
-        self.status.setText(microscope.descatterer.backend)
+        cautions, saved = (
+            list(prepared.notes),
+            f"Recordings go to {controller.folder.resolve().name}",
+        )
+        self.status.setText(prepared.method.engine.backend)
         if run is not None:
             status = run.status()
-            cautions = warnings(status, self.views.shown) + cautions
+            cautions = warnings(status, self.views.shown) + [run.warning] + cautions
             self.status.setText(
-                status_line(status, microscope.descatterer.backend, self.views.delay_ms)
+                status_line(status, prepared.method.engine.backend, self.views.delay_ms)
             )
             if run.sessions:
                 total = f" of {len(run.plan.steps)}" if run.plan else ""
@@ -200,23 +199,27 @@ class MainWindow(QMainWindow):
             self.dialog = QMessageBox(self)
             self.dialog.setWindowTitle(report.name)
             self.dialog.setIconPixmap(QPixmap(str(report)))
-            self.dialog.open()
+            self.dialog.setModal(False)  # Stop and Esc must always work
+            self.dialog.show()
 
     def _go_live(self) -> None:
-        playhead = self._playhead
-        if playhead is not None:
-            playhead.paused = False
-            if not self.controller.live and playhead.position >= playhead.session.burst_count:
-                playhead.seek(0)
+        replay = self.controller.replay
+        if replay is not None:
+            replay.paused = False
+            if not self.controller.live and replay.position >= replay.session.burst_count:
+                replay.seek(0)
         self.controller.start()
 
     def _choose_folder(self) -> None:
-        chosen = QFileDialog.getExistingDirectory(
-            self, "Folder for recordings", str(self.controller.folder)
-        )
-        if chosen:
-            self.controller.folder = Path(chosen)
-            self._settings.setValue("folder", chosen)
+        self.chooser = file_chooser(self, "Folder for recordings", self._take_folder)
+        self.chooser.setFileMode(QFileDialog.FileMode.Directory)
+        self.chooser.setOption(QFileDialog.Option.ShowDirsOnly)
+        self.chooser.setDirectory(str(self.controller.folder))
+        self.chooser.show()
+
+    def _take_folder(self, chosen: str) -> None:
+        self.controller.folder = Path(chosen)
+        self._settings.setValue("folder", chosen)
 
     def _ask_to_calibrate(self) -> None:
         self.controller.stop()  # hands are about to go under the objective
@@ -225,12 +228,15 @@ class MainWindow(QMainWindow):
             QMessageBox.Icon.Information, "Calibrate", calibrate.INSTRUCTIONS, choices, self
         )
         self.dialog.button(QMessageBox.StandardButton.Ok).clicked.connect(self.controller.calibrate)
-        self.dialog.open()
+        self.dialog.setModal(False)  # Stop and Esc must always work
+        self.dialog.show()
 
     def closeEvent(self, event: QCloseEvent) -> None:  # noqa: N802
         self.controller.stop()
         for timer in self._timers:
             timer.stop()
+        if self.controller.rig is not None:
+            self.controller.rig.leave_unattended()
         preferences.save(self._settings, self._remembered)
         super().closeEvent(event)
 

@@ -1,1 +1,1 @@
-"""Devices, all driven through the Micro-Manager core."""
+"""The devices, in a process of their own. `rig.Rig` is the main process's handle on them."""

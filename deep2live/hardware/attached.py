@@ -28,15 +28,15 @@ def attach(connection: Connection) -> CMMCorePlus:
 class _Line:
     """One connection on a thread of its own, because a call hangs for ever if the server dies."""
 
-    def __init__(self, pycromanager: Any, connection: Connection) -> None:
+    def __init__(self, open_core: Callable[[], Any], connection: Connection) -> None:
         self._timeout_s = connection.timeout_s
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = (
             queue.SimpleQueue()
         )
-        self._dead = False
+        self._unanswered: Future[Any] | None = None
         threading.Thread(target=self._serve, name="pycromanager", daemon=True).start()
         try:
-            self.core = self.call(lambda: pycromanager.Core(port=connection.port))
+            self.core = self.call(open_core)
         except Exception as error:
             self.close()
             raise RigError(
@@ -52,17 +52,22 @@ class _Line:
                 outcome.set_exception(RuntimeError(str(error)))
 
     def call(self, function: Callable[[], Any]) -> Any:
+        """After a time-out, calls fail at once until Micro-Manager has answered that one."""
+        if self._unanswered is not None and not self._unanswered.done():
+            raise self._no_answer()
         outcome: Future[Any] = Future()
-        if not self._dead:
-            self._calls.put((function, outcome))
+        self._calls.put((function, outcome))
         try:
-            return outcome.result(0 if self._dead else self._timeout_s)
+            return outcome.result(self._timeout_s)
         except TimeoutError as error:
-            self._dead = True
-            raise RigError(
-                f"Micro-Manager gave no answer in {self._timeout_s:g} s. Check that the light is "
-                "off, then restart Micro-Manager."
-            ) from error
+            self._unanswered = outcome
+            raise self._no_answer() from error
+
+    def _no_answer(self) -> RigError:
+        return RigError(
+            f"Micro-Manager gave no answer in {self._timeout_s:g} s. Try again, and restart it "
+            "if it stays silent."
+        )
 
     def close(self) -> None:
         self._calls.put(None)
@@ -70,9 +75,13 @@ class _Line:
 
 class AttachedCore:
     def __init__(self, pycromanager: Any, connection: Connection) -> None:
-        self._pycromanager, self._port = pycromanager, connection.port
-        self._line = _Line(pycromanager, connection)
-        self._shutter_line = _Line(pycromanager, connection)  # never queued behind a stuck call
+        self._pycromanager = pycromanager
+        self._port = port = connection.port
+        self._line = _Line(lambda: pycromanager.Core(port=port), connection)
+        # Cores on one socket share a lock and a server thread, so the shutter would queue there.
+        self._shutter_line = _Line(
+            lambda: pycromanager.Core(port=port, new_socket=True), connection
+        )
         self._java = not hasattr(self._line.core, "TaggedImage")
         if self._java:  # it would add every device's state to every frame
             self.setIncludeSystemStateCache(False)

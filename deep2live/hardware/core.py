@@ -1,42 +1,108 @@
 """Loading a Micro-Manager core in this process."""
 
+import math
 import os
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, cast
 
-# With Qt signals, a device event on the capture thread would depend on the window.
+# With Qt signals, a device event would need an event loop.
 os.environ.setdefault("PYMM_SIGNALS_BACKEND", "psygnal")
 
 from pymmcore import CMMCore
 from pymmcore_plus import CMMCorePlus, find_micromanager
 
-from deep2live.errors import RigError
+from deep2live.clock import now_s
+from deep2live.errors import DeviceError, RigError
+from deep2live.hardware.config_file import SHUTDOWN_PRESET, ConfigFile
 from deep2live.hardware.profile import Profile
 from deep2live.hardware.python_devices import UniMMCore
+from deep2live.hardware.vitals import Vitals
+
+_SHUTDOWN_TIMEOUT_S = 5
 
 
-def connect(profile: Profile) -> CMMCorePlus:
+def connect(profile: Profile, labels: set[str] | None = None) -> CMMCorePlus:
+    """Load the rig; or of it only `labels`, and what those need."""
     if profile.connection.kind == "pycromanager":
         from deep2live.hardware.attached import attach
 
         return attach(profile.connection)
     assert profile.config is not None
-    if not profile.config.is_file():
-        raise RigError(f"{profile.config} does not exist. Correct `config` in the rig profile.")
-    # Micro-Manager reads bytes, so only a byte-order mark and the line ends are changed.
-    content = profile.config.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-    core = new_core(profile, python_devices=b"\n#py " in b"\n" + content)
+    config = ConfigFile.read(profile.config)
+    if labels is not None:
+        config = config.only(labels)
+    core = new_core(profile, python_devices=config.has_python_devices)
     with tempfile.TemporaryDirectory() as folder:
         clean = Path(folder) / profile.config.name
-        clean.write_bytes(content)
+        clean.write_bytes(config.content)
         try:
             core.loadSystemConfiguration(clean)
         except Exception as error:  # a Python device can raise anything
-            reason = " ".join(str(error).split())
+            reason = _one_line(error)
             raise RigError(
                 f"{profile.config} did not load: {reason} {_remedy(reason, core)}"
             ) from error
     return core
+
+
+def apply_shutdown_preset(core: CMMCorePlus) -> None:
+    """Where labs turn their lasers off. Unloading never applies it.
+
+    Each setting is made by itself, so that one device that fails leaves no other on.
+    """
+    if not core.isConfigDefined(*SHUTDOWN_PRESET):
+        return
+    settings = [tuple(setting)[:3] for setting in core.getConfigData(*SHUTDOWN_PRESET)]
+    failures = {}
+    for _ in range(2):  # a setting may depend on a later one
+        for label, name, value in settings:
+            try:
+                core.setProperty(label, name, value)
+                failures.pop((label, name, value), None)
+            except Exception as error:
+                failures[label, name, value] = _one_line(error)
+        settings, labels = list(failures), {label for label, *_ in settings} - {"Core"}
+        deadline_s = now_s() + _SHUTDOWN_TIMEOUT_S
+        while any(map(core.deviceBusy, labels)) and now_s() < deadline_s:
+            time.sleep(0.005)
+    if failures:
+        listed = ", ".join(f"{label}.{name}" for label, name, _ in failures)
+        raise RigError(f"The Shutdown preset could not set {listed}. Turn that off by hand.")
+
+
+class _Watched:
+    def __init__(self, core: CMMCorePlus, vitals: Vitals) -> None:
+        self._core = core
+        self._vitals = vitals
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method, vitals = getattr(self._core, name), self._vitals
+
+        def call(*arguments: Any) -> Any:
+            vitals.call_began_s = now_s()
+            try:
+                return method(*arguments)
+            except RigError:
+                raise
+            except Exception as error:  # a Python device can raise anything
+                raise DeviceError(_one_line(error)) from error
+            finally:
+                vitals.call_began_s = math.inf
+
+        setattr(self, name, call)
+        return call
+
+
+def watched(core: CMMCorePlus, vitals: Vitals) -> CMMCorePlus:
+    """The core for one thread. Its calls are timed, and they alone raise a DeviceError."""
+    return cast(CMMCorePlus, _Watched(core, vitals))
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split()) or type(error).__name__
 
 
 def new_core(profile: Profile, *, python_devices: bool) -> CMMCorePlus:

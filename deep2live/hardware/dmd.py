@@ -7,11 +7,13 @@ from pymmcore_plus import CMMCorePlus, DeviceType
 
 from deep2live.arrays import Array, Shape
 from deep2live.calibration.patterns import Masks
-from deep2live.errors import RigError
-from deep2live.hardware.devices import facts_about, find_device, of_type, set_properties
+from deep2live.clock import now_s
+from deep2live.errors import DeviceError, RigError
+from deep2live.hardware.adapters import facts_about, find_device, of_type, set_properties
 from deep2live.hardware.profile import DmdProfile
 
-_BUSY_TIMEOUT_S = 30
+_UPLOAD_TIMEOUT_S = 30
+_SHOW_TIMEOUT_S = 4  # the light may be on
 
 
 class Dmd:
@@ -128,19 +130,17 @@ class SoftwareDmd(Dmd):
     def show(self, mask: Masks) -> None:
         self._core.setSLMImage(self.label, self._image(mask))
         self._core.displaySLMImage(self.label)
-        self._wait()
+        self._wait(_SHOW_TIMEOUT_S)
 
     def _image(self, mask: Masks) -> Array:
         return np.ascontiguousarray(mask * self._on_value, np.uint8)
 
-    def _wait(self) -> None:
+    def _wait(self, timeout_s: float) -> None:
         # waitForDevice would hold the device's lock, and so block a stop.
-        deadline_s = time.monotonic() + _BUSY_TIMEOUT_S
+        deadline_s = now_s() + timeout_s
         while self._core.deviceBusy(self.label):
-            if time.monotonic() > deadline_s:
-                raise RigError(
-                    f"{self.label} stayed busy for {_BUSY_TIMEOUT_S} s. Switch it off and on."
-                )
+            if now_s() > deadline_s:
+                raise RigError(f"{self.label} stayed busy for {timeout_s} s. Switch it off and on.")
             time.sleep(0.001)
 
 
@@ -152,14 +152,14 @@ class SlmSequenceDmd(SoftwareDmd):
     def problems(self, count: int) -> list[str]:
         try:
             limit = self._core.getSLMSequenceMaxLength(self.label)
-        except RuntimeError:  # the only way that the core says "not sequenceable"
+        except DeviceError:  # the only way that the core says "not sequenceable"
             limit = 0
         return _length_problems(limit, count)
 
     def load(self, count: int, masks: Masks | None) -> None:
         assert masks is not None
         self._core.loadSLMSequence(self.label, [self._image(mask).tobytes() for mask in masks])
-        self._wait()
+        self._wait(_UPLOAD_TIMEOUT_S)
 
     def arm(self) -> None:
         self._core.startSLMSequence(self.label)

@@ -58,7 +58,11 @@ class CameraProfile(_Section):
     gain_settle_s: float | None = Field(None, ge=0)
     lead_frames: int = Field(0, ge=0)
     frame_counter: str | None = None
+    clock_tag: str | None = None
+    clock_tick_s: PositiveFloat = 1e-3
+    readout_ms: float = Field(0, ge=0)
     saturation_counts: PositiveInt | None = None
+    stop_on_saturation: bool = True
     frame_timeout_s: PositiveFloat = 3
 
 
@@ -85,6 +89,7 @@ class DmdProfile(_Section):
 class ShutterProfile(_Section):
     device: str | None = None
     opening_ms: float = Field(20, ge=0)
+    max_preview_s: PositiveFloat = 600
 
 
 class StageProfile(_Section):

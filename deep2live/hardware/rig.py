@@ -1,151 +1,195 @@
-"""A connected microscope: camera, DMD, shutter and stages."""
+"""A connected microscope, as the main process sees it. This imports no Micro-Manager."""
 
 import atexit
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
-from pymmcore_plus import CMMCorePlus, DeviceType
-
-from deep2live.errors import RigError
-from deep2live.hardware import dmd
-from deep2live.hardware.camera import Camera
-from deep2live.hardware.core import connect
-from deep2live.hardware.devices import MOCK_LIBRARY, find_device, library_of, set_properties
+from deep2live.arrays import Array
+from deep2live.calibration.patterns import Masks
+from deep2live.clock import now_s
+from deep2live.errors import RigError, ShutterError
+from deep2live.hardware.link import Link
 from deep2live.hardware.profile import Profile, load_profile
-from deep2live.hardware.stages import Stages
+from deep2live.hardware.state import CameraChange, Exposures, Position, RigState
+from deep2live.sources.camera_state import CameraState
+from deep2live.sources.shared_frames import SharedFrames
 
-NO_SHUTTER = (
-    "This rig has no shutter, and a DMD leaks even with every mirror off. "
-    "deep2live cannot turn the light off: block the beam yourself."
-)
-
-
-@contextmanager
-def device_errors() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, ValueError, OSError) as error:
-        raise RigError(
-            f"A device failed: {' '.join(str(error).split())}. "
-            "Check its power and cables, then run `deep2live doctor`."
-        ) from error
+_DEVICES = "deep2live.hardware.devices:Devices."
+_CAPTURE = "deep2live.hardware.capture:"
 
 
-class Shutter:
-    """`close` is the one device call that any thread may make."""
+class Listener(Protocol):
+    """Hears how a capture goes, on a thread that it must not hold up."""
 
-    def __init__(self, core: CMMCorePlus, profile: Profile) -> None:
-        self._core, self._opening_s = core, profile.shutter.opening_ms / 1000
-        self.label = find_device(
-            core,
-            DeviceType.Shutter,
-            "shutter.device",
-            profile.shutter.device,
-            core.getShutterDevice(),
-        )
-        self.is_open = False
-        self._lock = threading.RLock()  # re-entrant for signal handlers
-        core.setAutoShutter(False)
-        self.close()
+    def began(self, clock_s: float) -> None: ...
 
-    def open(self, unless: threading.Event) -> None:
-        """Whoever stops a run sets `unless` before closing, so a late open cannot undo that."""
-        with self._lock:
-            if self.label is None or unless.is_set():
-                return
-            self.is_open = True
-            self._core.setShutterOpen(self.label, True)
-        time.sleep(self._opening_s)
-
-    def close(self) -> None:
-        with self._lock:
-            if self.label is None:
-                return
-            try:
-                self._core.setShutterOpen(self.label, False)
-            except (RuntimeError, ValueError, RigError) as error:
-                raise RigError(
-                    f"The shutter did not close ({error}). Block the beam now."
-                ) from error
-            self.is_open = False
+    def arrived(self, frame_count: int, lost_frames: int) -> None: ...
 
 
 class Rig:
-    """One thread at a time may use a rig. Connecting closes the shutter and never opens it."""
+    """Making one starts to connect, and its first use waits for that. Any thread may use it.
 
-    is_replay = False
+    Work that uses light needs a ticket, and `stop` cancels every ticket given out until then. So
+    a stop also reaches work that has not begun.
+    """
 
-    def __init__(self, core: CMMCorePlus, profile: Profile) -> None:
-        self.core, self.profile = core, profile
-        self._auto_shutter = core.getAutoShutter()
-        try:
-            with device_errors():
-                self.shutter = Shutter(core, profile)
-                self.camera = Camera(core, profile.camera)
-                self.stages = Stages(core, profile.stages)
-                self.dmd = dmd.open_dmd(core, profile.dmd)
-        except BaseException:
-            core.unloadAllDevices()
-            raise
-        self.is_mock = self.simulated = library_of(core, self.camera.label) == MOCK_LIBRARY
-        atexit.register(self.shutter.close)
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.position: Position = {}  # as last read or commanded
+        self._state: RigState | None = None
+        self._loaded: Hashable = None
+        self._last_ticket = 0
+        self._listener: Listener | None = None
+        self.link = Link(profile, self._take_news)
+        atexit.register(self.close)
 
     @classmethod
     def open(cls, path: Path | None = None) -> Self:
-        """`path` is a TOML profile or a bare .cfg. Without it the mock rig opens."""
-        profile = load_profile(path)
-        return cls(connect(profile), profile)
+        """Connect to a TOML profile or a bare .cfg, and wait. Without one the mock rig opens."""
+        rig = cls(load_profile(path))
+        try:
+            rig.read_position()
+        except BaseException:
+            rig.close()
+            raise
+        return rig
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        try:
+            self.close()
+        except ShutterError:
+            if not isinstance(error, ShutterError):  # the first one has the driver's reason
+                raise
 
     def close(self) -> None:
-        atexit.unregister(self.shutter.close)
-        self.shutter.close()
-        with device_errors():
-            self.core.setAutoShutter(self._auto_shutter)  # an attached Micro-Manager lives on
-            self.core.unloadAllDevices()
+        """Turn the light off, apply the Shutdown preset and unload the devices."""
+        self.link.close()
+        atexit.unregister(self.close)
 
     @property
-    def pixel_um(self) -> float | None:
-        """Of one pixel as it is binned now."""
-        if self.profile.pixel_um is not None:
-            return self.profile.pixel_um * self.camera.binning
-        return self.core.getPixelSizeUm() or None
+    def state(self) -> RigState:
+        if self._state is None:
+            self._state = self.link.result(self.link.loading)
+        assert self._state is not None
+        return self._state
+
+    @property
+    def lit(self) -> bool:
+        """Whether the shutter may be open."""
+        return self.link.vitals.lit
+
+    def call(self, function: str, *arguments: object, ticket: int | None = None) -> Any:
+        """Call "module:name" in the rig process, with its `Devices` and these arguments."""
+        self.state  # noqa: B018  (raises why the rig did not load)
+        return self.link.result(self.link.submit(function, *arguments), ticket)
+
+    def ticket(self) -> int:
+        self._last_ticket += 1
+        return self._last_ticket
+
+    def stop(self, ticket: int | None = None) -> None:
+        """Turn off the light of `ticket`, or any. Safe in a signal handler, as it takes no lock."""
+        vitals = self.link.vitals
+        ticket = ticket or self._last_ticket
+        vitals.stopped_ticket = max(vitals.stopped_ticket, ticket)
+        self.link.await_darkness(ticket)
+
+    def is_stopped(self, ticket: int) -> bool:
+        return bool(ticket <= self.link.vitals.stopped_ticket)
+
+    def attend(self) -> None:
+        """A window's sign of life. After the first, the light goes off if they stop coming."""
+        self.link.vitals.window_beat_s = now_s()
+
+    def leave_unattended(self) -> None:
+        self.link.vitals.window_beat_s = math.inf
+
+    def capture(
+        self, ticket: int, ring: SharedFrames, wanted: Exposures, listener: Listener
+    ) -> None:
+        """Fill the ring, and return when that has ended with the light off."""
+        self._listener = listener
+        try:
+            self.call(f"{_CAPTURE}capture", ticket, ring, wanted, ticket=ticket)
+        except BaseException:
+            self.stop(ticket)
+            raise
+        finally:
+            self._listener = None
+
+    def find_map(self, ticket: int) -> Array | None:
+        """The affine map from mirrors to pixels; None if that was stopped."""
+        self._loaded = None  # it leaves other images on the DMD
+        try:
+            found: Array | None = self.call(f"{_CAPTURE}find_map", ticket, ticket=ticket)
+        except BaseException:
+            self.stop(ticket)
+            raise
+        return found
+
+    def problems(self, pattern_count: int) -> list[str]:
+        return list(self.call(f"{_DEVICES}problems", pattern_count))
+
+    def change_camera(self, wanted: CameraChange) -> None:
+        """All of the change is made, or none. The state is read anew either way."""
+        self._state = self.call(f"{_DEVICES}change_camera", wanted)
+
+    def restore_camera(self, before: CameraState) -> None:
+        self._state = self.call(f"{_DEVICES}restore_camera", before)
+
+    def load_patterns(
+        self, name: Hashable, count: int, make_masks: Callable[[], Masks | None]
+    ) -> None:
+        """Upload the set called `name`, unless the DMD has it. A count of 1 gives even light."""
+        if self._loaded != (name, count):
+            self._loaded = None
+            masks = make_masks() if count > 1 else None
+            self.call(f"{_DEVICES}load_patterns", count, None if masks is None else masks[:count])
+            self._loaded = name, count
+
+    def rearm_dmd(self) -> None:
+        """Restart the DMD between two frames. This does not wait."""
+        self.link.submit(f"{_DEVICES}rearm_dmd")
+
+    def read_position(self) -> Position:
+        self.position = self.call(f"{_DEVICES}read_position")
+        return self.position
+
+    def require_reachable(self, targets: list[Position]) -> None:
+        self.call(f"{_DEVICES}require_reachable", targets)
+
+    def jog(self, axis: str, step_um: float) -> None:
+        self.position = self.call(f"{_DEVICES}jog", axis, step_um)
 
     def set_mock(self, **properties: str | float) -> None:
-        if not self.is_mock:
+        if not self.state.simulated:
             raise RigError("Specimen and depth are settings of the mock rig. Leave them out.")
-        set_properties(self.core, self.camera.label, dict(properties))
+        self._state = self.call(f"{_DEVICES}set_camera_properties", properties)
 
     @contextmanager
     def thin_layer_in_place(self) -> Iterator[None]:
         """On the mock, swap the specimen for the calibration slide. On a rig the user does."""
-        if self.is_mock:
-            self.set_mock(Slide="thin-layer")
+        if not self.state.simulated:
+            yield
+            return
+        self.set_mock(Slide="thin-layer")
         try:
             yield
         finally:
-            if self.is_mock:
+            with suppress(RigError):  # a rig that is lost has said so already
                 self.set_mock(Slide="specimen")
 
-    def settings(self) -> dict[str, Any]:
-        camera, core = self.camera, self.core
-        names = core.getDevicePropertyNames(camera.label)
-        return {
-            "exposure_ms": camera.exposure_ms,
-            "em_gain": camera.em_gain,
-            "saturation_counts": camera.saturation_counts,
-            "region": camera.region.model_dump(),
-            "camera_properties": {
-                name: str(core.getProperty(camera.label, name)) for name in names
-            },
-            "profile": self.profile.model_dump(mode="json"),
-        }
+    def _take_news(self, topic: str, content: Any) -> None:
+        listener = self._listener
+        if topic == "moved":
+            self.position = content
+        elif topic == "began" and listener is not None:
+            listener.began(content)
+        elif topic == "frames" and listener is not None:
+            listener.arrived(*content)

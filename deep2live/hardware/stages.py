@@ -1,16 +1,16 @@
 """The focus drive and the XY stage, kept within the profile's travel limits."""
 
 import math
-import threading
-import time
 
 from pymmcore_plus import CMMCorePlus, DeviceType
 
+from deep2live.clock import now_s
 from deep2live.errors import RigError
-from deep2live.hardware.devices import find_device
+from deep2live.hardware.adapters import find_device
 from deep2live.hardware.profile import StageProfile
+from deep2live.hardware.state import Position
+from deep2live.hardware.vitals import Halt
 
-Position = dict[str, float]  # micrometres, by the axes "x", "y" and "z"
 # Without stated limits, stay this close to where the rig was when it was connected.
 _DEFAULT_REACH_UM = {"x": 2000, "y": 2000, "z": 200}
 _MOVE_TIMEOUT_S = 30
@@ -23,6 +23,7 @@ class Stages:
             DeviceType.Stage, "stages.focus", profile.focus, core.getFocusDevice()
         )
         self._xy = self._find(DeviceType.XYStage, "stages.xy", profile.xy, core.getXYStageDevice())
+        self.labels = [label for label in (self._focus, self._xy) if label]
         self.position: Position = {}  # as last read or commanded
         self.read()
         stated = {"x": profile.x_um, "y": profile.y_um, "z": profile.z_um}
@@ -80,14 +81,10 @@ class Stages:
             self._core.setPosition(self._focus, goal["z"])
         self.position = goal
 
-    def jog(self, axis: str, step_um: float) -> None:
-        self.move({axis: self.read().get(axis, 0) + step_um})
-
-    def settle(self, stop: threading.Event) -> None:
-        deadline_s = time.monotonic() + _MOVE_TIMEOUT_S
-        labels = [label for label in (self._focus, self._xy) if label]
-        while any(map(self._core.deviceBusy, labels)) and not stop.wait(0.002):
-            if time.monotonic() > deadline_s:
+    def settle(self, stop: Halt) -> None:
+        deadline_s = now_s() + _MOVE_TIMEOUT_S
+        while any(map(self._core.deviceBusy, self.labels)) and not stop.wait(0.002):
+            if now_s() > deadline_s:
                 raise RigError(
                     f"A stage still moves after {_MOVE_TIMEOUT_S} s. Check that it is free."
                 )

@@ -1,6 +1,5 @@
 """The linear front end: any number of frames in, a fixed set of maps for the network out."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numba
@@ -10,6 +9,7 @@ from deep2live.arrays import Array, Floats, bin_mean, blur, pad_to_multiple, res
 from deep2live.calibration.calibration import Calibration
 from deep2live.reconstruction import running_sums as planes
 from deep2live.reconstruction.running_sums import PATTERN_UNIT, accumulate
+from deep2live.workers import Workers
 
 # Trained models depend on everything that `FrontEnd.features` computes. A change to it needs
 # a new model input kind, with this one kept for the models that users already have.
@@ -18,7 +18,7 @@ PHASED_FEATURES = (slice(0, 4), slice(4, 8))  # full-resolution maps, as four ph
 SIZE_MULTIPLE_PX = 16
 _FEATURE_LIMIT = np.float32(64)  # keeps fp16 back ends far from overflow
 
-_second_core = ThreadPoolExecutor(thread_name_prefix="front-end")
+_second_core = Workers(thread_name_prefix="front-end")
 
 
 @dataclass(frozen=True)

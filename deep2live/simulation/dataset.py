@@ -14,8 +14,8 @@ from deep2live.physics import anatomy
 from deep2live.physics.specimens import Stack
 from deep2live.simulation.experiment import Experiment
 from deep2live.simulation.rig import Acquired
+from deep2live.sources.files import open_source
 from deep2live.storage.calibration_file import save_calibration
-from deep2live.storage.formats import open_source
 
 
 def load_specimen(name: str, voxel_um: tuple[float, float] | None) -> str | Stack:

@@ -1,20 +1,19 @@
 """What the experimenter adds to a session, and the traces and shifts that follow from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel
 
-from deep2live.analysis import motion
-from deep2live.analysis.traces import Roi, fluorescence
+from deep2live.analysis.traces import Roi
 from deep2live.arrays import Array, Floats
 from deep2live.storage.session import Session
 from deep2live.storage.zarr_io import LazyArray, read_header, write_array, write_header, writing
 
 
 class Event(BaseModel, frozen=True):
-    time_s: float  # on the clock of the frames' host times
+    time_s: float
     label: str
 
 
@@ -31,6 +30,15 @@ class Measurements:
     times_s: Array
     fluorescence: Array  # (burst, roi), after motion correction
     shifts_px: Array  # (burst, y and x); NaN without motion correction
+
+
+@dataclass(frozen=True)
+class Traces:
+    """Measurements as an export needs them."""
+
+    measured: Measurements
+    df_over_f: Array  # (burst, roi)
+    mask: Callable[[int], Array]  # of a region, by its index
 
 
 def write_annotations(session_path: Path, annotations: Annotations) -> None:
@@ -53,39 +61,12 @@ def read_reference(session: Session) -> Floats | None:
     return LazyArray(folder)[:] if folder.exists() else None
 
 
-def measurements(session: Session) -> Measurements:
-    """As stored; or from the images, for a session that crashed before they were."""
-    count, stored = len(session.support), session.path / "analysis/measurements"
-    table = LazyArray(stored)[:] if (stored / "zarr.json").exists() else np.empty(0)
-    if len(table) != count or count == 0:
-        table = _measure(session)
-    return Measurements(session.burst_times_s[:count], table[:, 2:], table[:, :2])
+def read_measurement_table(session: Session) -> Array | None:
+    """Rows of the y and x shift and then each region's F, if the run lasted to store them."""
+    folder = session.path / "analysis/measurements"
+    return LazyArray(folder)[:] if (folder / "zarr.json").exists() else None
 
 
-def store_measurements(session: Session) -> None:
-    if len(session.support) and (
-        read_annotations(session).rois or read_reference(session) is not None
-    ):
-        table = _measure(session)
-        with writing(session.path):
-            write_array(session.path / "analysis/measurements", ("burst", "column"), table)
-
-
-def carry_over(source: Session, target: Session) -> None:
-    """Give new images of a session its annotations, and measure them anew."""
-    if (source.path / "analysis").exists():
-        write_annotations(target.path, read_annotations(source))
-        if (reference := read_reference(source)) is not None:
-            write_reference(target.path, reference)
-        store_measurements(target)
-
-
-def _measure(session: Session) -> Array:
-    rois, reference = read_annotations(session).rois, read_reference(session)
-    estimator = None if reference is None else motion.MotionEstimator(reference)
-    table = np.full((len(session.support), 2 + len(rois)), np.nan)
-    for index in range(len(table) if rois or estimator else 0):
-        image = session.image(index)
-        shift = estimator.shift(image) if estimator else (np.nan, np.nan)
-        table[index] = *shift, *fluorescence(motion.undo(image, shift), rois)
-    return table
+def write_measurement_table(session_path: Path, table: Array) -> None:
+    with writing(session_path):
+        write_array(session_path / "analysis/measurements", ("burst", "column"), table)

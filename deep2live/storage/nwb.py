@@ -12,15 +12,15 @@ from hdmf.data_utils import DataChunkIterator
 from pynwb import NWBHDF5IO, H5DataIO, NWBFile, TimeSeries
 from pynwb.ophys import DfOverF, Fluorescence, ImageSegmentation, OpticalChannel, TwoPhotonSeries
 
-from deep2live.analysis.traces import df_over_f, mask
 from deep2live.arrays import Array
 from deep2live.errors import InputError
-from deep2live.storage.annotations import Annotations, measurements, read_annotations
+from deep2live.storage.annotations import Annotations, Traces, read_annotations
 from deep2live.storage.session import Session
 
 
 def write(
     session: Session,
+    traces: Traces,
     bursts: Iterator[Array],
     shape: tuple[int, ...],
     raw: bool,
@@ -61,7 +61,7 @@ def write(
     else:
         items = (frame.T for burst in bursts for frame in burst)
     if raw:
-        times_s = np.concatenate([session.record(index).host_time_s for index in range(time_count)])
+        times_s = np.concatenate([session.record(index).time_s for index in range(time_count)])
     else:
         times_s = session.burst_times_s[: time_count * planes : planes]
     if not np.isfinite(times_s).all():
@@ -77,19 +77,19 @@ def write(
             timestamps=times_s,
         )
     )
-    _add_analysis(file, plane, session, annotations)
+    _add_analysis(file, plane, traces, annotations)
     # Each chunk is written once, so a chunk cache would only hold memory.
     with h5py.File(path, "w", rdcc_nbytes=0) as hdf5, NWBHDF5IO(file=hdf5, mode="w") as io:
         io.write(file)
 
 
-def _add_analysis(file: Any, plane: Any, session: Session, annotations: Annotations) -> None:
+def _add_analysis(file: Any, plane: Any, traces: Traces, annotations: Annotations) -> None:
     if annotations.events:
         events = file.create_time_intervals(name="markers", description="Events marked in the run")
         events.add_column(name="label", description="The experimenter's text")
         for event in annotations.events:
             events.add_row(start_time=event.time_s, stop_time=event.time_s, label=event.label)
-    measured = measurements(session)
+    measured = traces.measured
     moved = np.isfinite(measured.shifts_px).any()
     if not len(measured.times_s) or not (moved or annotations.rois):
         return
@@ -108,12 +108,11 @@ def _add_analysis(file: Any, plane: Any, session: Session, annotations: Annotati
         name="Regions", description="Drawn regions", imaging_plane=plane
     )
     table.add_column(name="label", description="The region's name")
-    for roi in annotations.rois:
-        table.add_roi(image_mask=mask(roi, session.info.shape).T, label=roi.name)
-    relative = np.column_stack([df_over_f(trace) for trace in measured.fluorescence.T])
+    for index, roi in enumerate(annotations.rois):
+        table.add_roi(image_mask=traces.mask(index).T, label=roi.name)
     for holder, data, unit in [
         (Fluorescence(), measured.fluorescence, "counts"),
-        (DfOverF(), relative, "1"),
+        (DfOverF(), traces.df_over_f, "1"),
     ]:
         module.add(holder)
         rois = table.create_roi_table_region(

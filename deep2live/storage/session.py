@@ -5,12 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from deep2live.arrays import Array, Counts, Floats
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.order import Verdict
 from deep2live.errors import InputError, StorageError
 from deep2live.storage.calibration_file import load_calibration
-from deep2live.storage.session_format import BurstRecord, SessionInfo
+from deep2live.storage.session_format import BurstRecord, SessionInfo, middle_s
 from deep2live.storage.zarr_io import LazyArray, read_header
 
 
@@ -25,6 +27,7 @@ class Session:
         if header["kind"] == "calibration":
             raise InputError(f"{path} is a calibration. Give a recorded session.")
         self.path, self.info = path, SessionInfo.model_validate(header)
+        self._version: int = header["version"]
         # Lengths are read in the reverse of the order that a writer publishes them in.
         self.support = LazyArray(path / "log/support")
         self.reconstruction = LazyArray(path / "reconstruction/0")
@@ -71,20 +74,42 @@ class Session:
     def record(self, index: int) -> BurstRecord:
         index = range(self.burst_count)[index]
         verdict, saturated_share, *stage_um = self._burst_log[index][:5].tolist()
-        order, camera_time_s, host_time_s = self._frame_log[index].T[:3]
+        order, camera_time_s, host_time_s, time_s = self._frame_columns(self._frame_log[index]).T
         return BurstRecord(
-            order.astype(int),
-            Verdict(int(verdict)),
-            saturated_share,
-            camera_time_s,
-            host_time_s,
-            tuple(stage_um),
+            order=order.astype(int),
+            verdict=Verdict(int(verdict)),
+            saturated_share=saturated_share,
+            camera_time_s=camera_time_s,
+            host_time_s=host_time_s,
+            time_s=time_s,
+            stage_um=tuple(stage_um),
         )
+
+    @cached_property
+    def frame_times_s(self) -> Array:
+        """The middle of every exposure: (burst, frame)."""
+        return self._frame_columns(self._frame_log[: self.burst_count])[..., 3]
 
     @property
     def burst_times_s(self) -> Array:
-        """The host time of each burst's first frame."""
-        return self._frame_log[: self.burst_count, 0, 2]
+        """The time of each burst's image: the middle of its exposures."""
+        return middle_s(self.frame_times_s)
+
+    def frame_at(self, time_s: float) -> tuple[int, int]:
+        """The burst and the frame whose exposure had last begun at that time, or else the first."""
+        starts_s = self.frame_times_s.ravel() - self._exposure_s / 2
+        number = max(int(np.searchsorted(starts_s, time_s, "right")) - 1, 0)
+        return divmod(number, self.info.pattern_count)
+
+    @property
+    def _exposure_s(self) -> float:
+        return float(self.info.settings.get("exposure_ms", 0)) / 1000
+
+    def _frame_columns(self, rows: Array) -> Array:
+        """Version 1 has no `time_s`, and tells only when each exposure had ended."""
+        if self._version > 1:
+            return rows[..., :4]
+        return np.concatenate([rows, rows[..., 2:3] - self._exposure_s / 2], axis=-1)
 
     def damage(self) -> dict[str, list[int]]:
         """Read everything, and list by part the bursts that are missing or fail their checksum."""

@@ -3,19 +3,16 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from deep2live.arrays import Array
 from deep2live.calibration.order import Verdict
-from deep2live.reconstruction.reconstructor import Reconstructor
 from deep2live.reconstruction.volume.geometry import StackGeometry
-from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
 
-FRAME_COLUMNS = ("pattern", "camera_time_s", "host_time_s")
+FRAME_COLUMNS = ("pattern", "camera_time_s", "host_time_s", "time_s")
 BURST_COLUMNS = ("verdict", "saturated_share", "stage_z_um", "stage_y_um", "stage_x_um")
 
 
@@ -28,7 +25,8 @@ class SessionInfo(BaseModel, frozen=True):
     plane_count: int = 1
     pixel_um: float | None = None
     step_um: float | None = None
-    interval_s: float | None = None  # between time points, nominally; the log has measured times
+    interval_s: float | None = None  # between time points; measured, once there are frames
+    frame_period_s: float | None = None  # measured
     volume: StackGeometry | None = None  # of unpatterned z-stacks, as the network was told it
     simulated: bool = False
     started: datetime = Field(default_factory=lambda: datetime.now().astimezone())
@@ -39,6 +37,11 @@ class SessionInfo(BaseModel, frozen=True):
     settings: dict[str, Any] = {}
     complete: bool = False
     error: str | None = None
+    image_error: str | None = None  # why images or traces are lacking, though the frames are not
+
+    def inherited(self) -> dict[str, Any]:
+        """The fields that hold for anything that is made of this session."""
+        return self.model_dump(exclude={"kind", "complete", "error", "image_error"})
 
     @property
     def ended(self) -> bool:
@@ -47,21 +50,22 @@ class SessionInfo(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class BurstRecord:
-    """Host times count from the session's start. Times that are not known are NaN."""
+    """What is known of a burst's frames. Times that are not known are NaN."""
 
     order: Array
     verdict: Verdict
     saturated_share: float
-    camera_time_s: Array
-    host_time_s: Array
+    camera_time_s: Array  # on the camera's own clock
+    host_time_s: Array  # when each frame reached the PC, from the start of the run
+    time_s: Array  # the middle of each exposure, from the start of the run
     stage_um: tuple[float, ...] = (math.nan,) * 3  # z, y, x
 
+    @classmethod
+    def untimed(cls, order: Array, verdict: Verdict) -> Self:
+        unknown = np.full(len(order), np.nan)
+        return cls(order, verdict, math.nan, unknown, unknown, unknown)
 
-def describe(reconstructor: Reconstructor | VolumeReconstructor) -> dict[str, object]:
-    """The fields of a session that say how its images were made."""
-    return {
-        "software": f"deep2live {version('deep2live')}",
-        "method": Path(reconstructor.method).name,
-        "backend": reconstructor.backend,
-        "model_sha256": reconstructor.model and reconstructor.model.sha256,
-    }
+
+def middle_s(frame_times_s: Array) -> Array:
+    """The time of an image: the middle of its exposures, which run along the last axis."""
+    return np.asarray((frame_times_s[..., 0] + frame_times_s[..., -1]) / 2)

@@ -13,15 +13,22 @@ from deep2live.errors import InputError, StorageError
 from deep2live.files import require_new
 from deep2live.reconstruction.reconstructor import Reconstruction
 from deep2live.storage.calibration_file import save_calibration
-from deep2live.storage.session_format import BURST_COLUMNS, FRAME_COLUMNS, BurstRecord, SessionInfo
+from deep2live.storage.session_format import (
+    BURST_COLUMNS,
+    FRAME_COLUMNS,
+    BurstRecord,
+    SessionInfo,
+    middle_s,
+)
 from deep2live.storage.zarr_io import GrowingArray, write_array, write_group, write_header, writing
 
 RESERVE_BYTES = 64 * 2**20  # left free, so that the session can be closed and the PC still works
 _LOG_CHUNK_BURSTS = 64
+_PACE_BURSTS = 256
 
 
 class SessionWriter:
-    """Use from one thread. Bursts are appended in order; reconstructions may come in any."""
+    """One thread appends bursts, in order. Another may store their images, in any."""
 
     def __init__(self, path: Path, info: SessionInfo) -> None:
         """Open a session that `create` made, to go on writing it."""
@@ -43,9 +50,12 @@ class SessionWriter:
         except FileExistsError as error:
             raise InputError(f"Another run is writing {path}. Choose another name.") from error
         with writing(path):
-            if info.kind == "session":
-                _create_image(path / "raw", info, info.pattern_count, "uint16")
-            _create_image(path / "reconstruction", info, 1, "float32")
+            _describe_images(path, info)
+            for name, (channels, dtype) in _images(info).items():
+                sizes = dict(
+                    zip("tczyx", (0, channels, info.plane_count, *info.shape), strict=True)
+                )
+                GrowingArray.create(path / name / "0", sizes, (1, channels, 1, *info.shape), dtype)
             write_group(path / "log")
             for name, axes, columns in [
                 (
@@ -75,15 +85,16 @@ class SessionWriter:
         """Bursts up to the first that has no reconstruction."""
         return len(self._support)
 
-    def lacking_reconstruction(self) -> list[int]:
-        pending = range(self.reconstructed_count, self.burst_count)
-        return [index for index in pending if index not in self._reconstructed_ahead]
+    def has_image(self, burst: int) -> bool:
+        return burst < self.reconstructed_count or burst in self._reconstructed_ahead
 
     def append(self, records: Sequence[BurstRecord], bursts: Sequence[Counts] = ()) -> None:
         first, planes = self.burst_count, self.info.plane_count
         last = first + len(records)
         self._require_room(last, sum(burst.nbytes for burst in bursts))
-        frame_rows = [np.column_stack([r.order, r.camera_time_s, r.host_time_s]) for r in records]
+        frame_rows = [
+            np.column_stack([r.order, r.camera_time_s, r.host_time_s, r.time_s]) for r in records
+        ]
         burst_rows = [(float(r.verdict), r.saturated_share, *r.stage_um) for r in records]
         with writing(self.path):
             commits = [
@@ -103,6 +114,8 @@ class SessionWriter:
             for index in range(first, first + len(bursts)):
                 assert self._raw is not None
                 self._raw.uncache(index // planes, 0, index % planes, 0, 0)
+            if first <= planes:  # early, so that a session which crashes has its time scale too
+                self._measure_pace()
 
     def store(self, results: dict[int, Reconstruction]) -> None:
         """Store reconstructions of bursts that have been appended."""
@@ -114,8 +127,8 @@ class SessionWriter:
                 )
                 commits.append(self._support.data[index].write(result.support))
             _await_all(commits)
-            self._reconstructed_ahead.update(results)
             whole = self.reconstructed_count
+            self._reconstructed_ahead.update(index for index in results if index >= whole)
             while whole in self._reconstructed_ahead:
                 self._reconstructed_ahead.remove(whole)
                 whole += 1
@@ -129,10 +142,34 @@ class SessionWriter:
             write_array(self.path / "leftover/patterns", ("frame",), patterns.astype(np.int16))
             write_array(self.path / "leftover/frames", ("frame", "y", "x"), frames)
 
-    def close(self, error: str | None = None) -> None:
-        self.info = self.info.model_copy(update={"complete": error is None, "error": error})
+    def close(self, error: str | None = None, image_error: str | None = None) -> None:
+        ending = {"complete": error is None, "error": error, "image_error": image_error}
+        self.info = self.info.model_copy(update=ending)
         with writing(self.path):
-            _write_info(self.path, self.info)
+            try:
+                self._measure_pace()
+            finally:
+                _write_info(self.path, self.info)
+
+    def _measure_pace(self) -> None:
+        """Replace the nominal interval, which knows nothing of readouts and moves."""
+        count, info = self.burst_count, self.info
+        recent_s = self._frame_log.data[max(count - _PACE_BURSTS, 0) : count, :, 3].read().result()
+        if count == 0 or not np.isfinite(recent_s).all():
+            return
+        steps_s = np.diff(recent_s if info.pattern_count > 1 else recent_s.ravel())
+        period_s = float(steps_s.mean()) if steps_s.size else None
+        interval_s = info.interval_s
+        if later_points := (count - 1) // info.plane_count:
+            ends_s = (
+                self._frame_log.data[[0, later_points * info.plane_count], :, 3].read().result()
+            )
+            interval_s = float(np.diff(middle_s(ends_s))[0]) / later_points
+        elif period_s and info.plane_count == 1:
+            interval_s = period_s * info.pattern_count
+        self.info = info.model_copy(update={"frame_period_s": period_s, "interval_s": interval_s})
+        _describe_images(self.path, self.info)
+        _write_info(self.path, self.info)
 
     def _require_room(self, burst_count: int, incoming_bytes: int) -> None:
         owed = burst_count - self.reconstructed_count - len(self._reconstructed_ahead)
@@ -155,8 +192,19 @@ def _write_info(path: Path, info: SessionInfo) -> None:
     write_header(path, info.kind, info.model_dump(mode="json"))
 
 
-def _create_image(path: Path, info: SessionInfo, channels: int, dtype: str) -> None:
-    """An OME-Zarr 0.5 image with one chunk per burst."""
+def _images(info: SessionInfo) -> dict[str, tuple[int, str]]:
+    """The channel count and the type of each image group. One chunk is one burst."""
+    raw = {"raw": (info.pattern_count, "uint16")} if info.kind == "session" else {}
+    return raw | {"reconstruction": (1, "float32")}
+
+
+def _describe_images(path: Path, info: SessionInfo) -> None:
+    for name, (channels, dtype) in _images(info).items():
+        _describe_image(path / name, info, channels, dtype)
+
+
+def _describe_image(path: Path, info: SessionInfo, channels: int, dtype: str) -> None:
+    """As OME-Zarr 0.5."""
     axes = [
         ("t", "time", "second", info.interval_s),
         ("c", "channel", None, None),
@@ -181,5 +229,3 @@ def _create_image(path: Path, info: SessionInfo, channels: int, dtype: str) -> N
     ]
     ome = {"version": "0.5", "multiscales": [multiscale], "omero": {"channels": rendering}}
     write_group(path, {"ome": ome})
-    sizes = dict(zip("tczyx", (0, channels, info.plane_count, *info.shape), strict=True))
-    GrowingArray.create(path / "0", sizes, (1, channels, 1, *info.shape), dtype)

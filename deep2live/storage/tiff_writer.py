@@ -10,18 +10,19 @@ import tifffile
 
 from deep2live.arrays import Array
 
+SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _CLASSIC_TIFF_BYTES = 2**32 - 2**28
 
 
 def write_ome(
     path: Path,
-    frames: Iterator[Array] | None,
+    frames: Iterator[Array],
     shape: tuple[int, ...],
     dtype: str,
     voxel_um: tuple[float | None, float | None],
     metadata: dict[str, Any],
 ) -> None:
-    """`voxel_um` is the pixel size and the z step. Without frames the file is left blank."""
+    """`voxel_um` is the pixel size and the z step."""
     pixel_um, step_um = voxel_um
     sizes = {"PhysicalSizeX": pixel_um, "PhysicalSizeY": pixel_um, "PhysicalSizeZ": step_um}
     # Without Bio-Formats, Fiji reads the pixel size from the plain resolution tags.
@@ -40,26 +41,28 @@ def write_ome(
     )
 
 
-def reserve(
+def write_stacks(
     path: Path,
+    planes: Iterator[Array],
     shape: tuple[int, ...],
-    pixel_um: float | None,
-    step_um: float | None,
-    simulated: bool,
+    voxel_um: tuple[float | None, float | None],
+    note: str,
 ) -> None:
-    """A blank float32 file (t, z, y, x) to fill in.
+    """A float32 file (t, z, y, x).
 
     It is an ImageJ stack, the only kind whose z step plain Fiji reads, unless its name asks for
     OME-TIFF, it is too large, or only one of the two sizes is known.
     """
-    note, half_known = "simulated" * simulated, bool(pixel_um) != bool(step_um)
+    pixel_um, step_um = voxel_um
+    half_known = bool(pixel_um) != bool(step_um)
     if ".ome." in path.name.lower() or 4 * math.prod(shape) > _CLASSIC_TIFF_BYTES or half_known:
         metadata = {"axes": "TZYX", "Description": note}
-        write_ome(path, None, shape, "float32", (pixel_um, step_um), metadata)
+        write_ome(path, planes, shape, "float32", voxel_um, metadata)
         return
     sizes = {"unit": "um", "spacing": abs(step_um)} if step_um else {}
     tifffile.imwrite(
         path,
+        planes,
         shape=shape,
         dtype="float32",
         imagej=True,

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from deep2live.analysis.traces import df_over_f
-from deep2live.storage.annotations import measurements, read_annotations
+from deep2live.storage.annotations import Traces, read_annotations
 from deep2live.storage.session import Session
 
 
-def write_csv(session: Session, path: Path) -> None:
+def write_csv(session: Session, traces: Traces, path: Path) -> None:
     """One row per burst. An event stands in the row of the burst that it fell in."""
-    annotations, measured = read_annotations(session), measurements(session)
+    annotations, measured = read_annotations(session), traces.measured
     count = len(measured.times_s)
     columns = {
         "burst": np.arange(count),
@@ -22,11 +21,12 @@ def write_csv(session: Session, path: Path) -> None:
         "shift_x_px": measured.shifts_px[:, 1],
     }
     # A name never starts a cell, so no spreadsheet takes it for a formula.
-    for roi, trace in zip(annotations.rois, measured.fluorescence.T, strict=True):
-        columns |= {f"F {roi.name}": trace, f"dF/F {roi.name}": df_over_f(trace)}
+    for index, roi in enumerate(annotations.rois):
+        columns[f"F {roi.name}"] = measured.fluorescence[:, index]
+        columns[f"dF/F {roi.name}"] = traces.df_over_f[:, index]
     events: dict[int, list[str]] = {}
-    for event in annotations.events:
-        row = max(int(np.searchsorted(measured.times_s, event.time_s, "right")) - 1, 0)
+    for event in annotations.events if count else ():
+        row = min(session.frame_at(event.time_s)[0], count - 1)
         events.setdefault(row, []).append(f"at {event.time_s:.3f} s: {event.label}")
     with path.open("w", newline="", encoding="utf-8-sig") as file:
         writer = csv.writer(file)

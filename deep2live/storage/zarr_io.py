@@ -15,7 +15,7 @@ import tensorstore as ts
 from deep2live.arrays import Array
 from deep2live.errors import InputError, StorageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"session": 2, "reconstruction": 2, "calibration": 1, "analysis": 1}
 _UNBOUNDED = 2**40
 _PUBLISH_TRIES = 20
 _BLOSC = {"cname": "lz4", "clevel": 1, "shuffle": "bitshuffle", "blocksize": 0}
@@ -55,7 +55,7 @@ def write_group(path: Path, attributes: dict[str, Any] | None = None) -> None:
 
 
 def write_header(path: Path, kind: str, fields: dict[str, Any]) -> None:
-    write_group(path, {"deep2live": {"kind": kind, "version": FORMAT_VERSION, **fields}})
+    write_group(path, {"deep2live": {"kind": kind, "version": FORMAT_VERSIONS[kind], **fields}})
 
 
 def read_header(path: Path) -> dict[str, Any]:
@@ -66,7 +66,7 @@ def read_header(path: Path) -> dict[str, Any]:
             f"{path} is not a Zarr folder that deep2live wrote, or its zarr.json is damaged. "
             "Check the path."
         ) from error
-    if header["version"] > FORMAT_VERSION:
+    if header["version"] > FORMAT_VERSIONS.get(header["kind"], 0):
         raise InputError(f"{path} is from a newer deep2live. Upgrade to open it.")
     return header
 

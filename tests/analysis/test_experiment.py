@@ -1,4 +1,3 @@
-import sys
 import time
 
 import numpy as np
@@ -6,29 +5,28 @@ import pytest
 
 import deep2live
 from deep2live import Roi, df_over_f, measurements, open_session
-from deep2live.acquisition.microscope import Microscope
-from deep2live.acquisition.reprocess import reprocess
-from deep2live.acquisition.reprocess_job import Job
 from deep2live.analysis.traces import fluorescence
-from deep2live.hardware.mock.bench import Bench
-from deep2live.storage.export import export
+from deep2live.imaging.live_analysis import LiveAnalysis
+from deep2live.offline.bursts import BurstJob
+from deep2live.offline.driver import carry_out
+from deep2live.offline.export import export
 
-from helpers import small_profile, wait_until
+from helpers import Table, small_profile, start, wait_until
 
 
 def test_traces_follow_the_true_activity_and_silent_cells_stay_flat(mock_rig, record):
-    microscope = Microscope(mock_rig(Specimen="somata", SensorSize="256x256", exposure_ms=17.8))
-    cells = Bench.latest.imager.cells_px()
+    rig = mock_rig(Specimen="somata", SensorSize="256x256", exposure_ms=17.8)
+    imager = Table(rig).imager
+    cells = imager.cells_px()
     rois = [Roi(name=str(cell), y=y, x=x, height=d, width=d) for cell, (y, x, d) in cells.items()]
-    microscope.analysis.set_rois(rois)
-    session = record(microscope, 24)
+    session = record(rig, 24, analysis=LiveAnalysis(rois))
     traces = measurements(session).fluorescence.T
     widefield = np.array(
         [fluorescence(session.burst(i).mean(axis=0) - 300, rois) for i in range(24)]
     ).T
     # The true image in each region, which may also hold a passing dendrite of another cell.
     times_s = 0.0178 * np.arange(2, 24 * 32, 4)
-    truth = np.array([fluorescence(Bench.latest.imager.truth(time_s), rois) for time_s in times_s])
+    truth = np.array([fluorescence(imager.truth(time_s), rois) for time_s in times_s])
     truth = truth.reshape(24, 8, -1).mean(axis=1).T
     active = np.ptp(truth, axis=1) > 0.01 * truth.mean(axis=1)
     correlations = [
@@ -49,25 +47,30 @@ def test_traces_follow_the_true_activity_and_silent_cells_stay_flat(mock_rig, re
 
 @pytest.mark.parametrize("specimen", ["dendrites", "somata", "vessels"])
 def test_motion_is_corrected_and_the_raw_data_untouched(mock_rig, record, specimen):
-    microscope = Microscope(mock_rig(Specimen=specimen, SensorSize="256x256", exposure_ms=8))
-    microscope.analysis.correct_motion = True
+    rig = mock_rig(Specimen=specimen, SensorSize="256x256", exposure_ms=8)
+    analysis = LiveAnalysis(correct_motion=True)
     jolts = np.vstack(
         [[(0, 0)] * 3, np.random.default_rng(0).uniform(-7, 7, (4, 2)), [(10, 0), (-6, -8)]]
     )
     session = record(
-        microscope, len(jolts), jolts_px={32 * i: tuple(jolt) for i, jolt in enumerate(jolts)}
+        rig,
+        len(jolts),
+        analysis=analysis,
+        jolts_px={32 * i: tuple(jolt) for i, jolt in enumerate(jolts)},
     )
     error_px = np.hypot(*(measurements(session).shifts_px - jolts).T)
     print(specimen, "worst error, px:", error_px.max())
     assert error_px.max() < 0.5
-    assert np.array_equal(session.image(8), microscope.reconstructor(session.burst(8)))
+    assert np.array_equal(
+        session.image(8), deep2live.Reconstructor(session.calibration)(session.burst(8))
+    )
 
 
 def test_breathing_and_bleaching_show_in_the_mock(mock_rig, record):
-    session = record(Microscope(mock_rig(BleachingS=0.064)), 2)
+    session = record(mock_rig(BleachingS=0.064), 2)
     assert session.image(1).sum() / session.image(0).sum() == pytest.approx(np.exp(-1), rel=0.15)
-    mock_rig(BreathingUm=2)
-    imager = Bench.latest.imager
+    rig = mock_rig(BreathingUm=2)
+    imager = Table(rig).imager
     assert (
         abs(imager.truth(0.42) - imager.truth(0)).max()
         > 0.2
@@ -115,17 +118,6 @@ def test_slow_and_failing_consumers_do_not_harm_the_recording(tmp_path, caplog):
     assert "A subscriber failed" in caplog.text
 
 
-def test_a_run_shortens_the_gil_interval_only_while_it_lasts(tmp_path):
-    usual_s = sys.getswitchinterval()
-    with deep2live.live(small_profile(tmp_path)) as first:
-        next(iter(first))
-        assert sys.getswitchinterval() <= 0.001 < usual_s
-        with deep2live.live(small_profile(tmp_path)) as second:
-            next(iter(second))
-            first.finish()
-    assert sys.getswitchinterval() == usual_s
-
-
 def test_an_exception_in_the_loop_turns_the_light_off_and_closes_the_session(tmp_path):
     def closed_loop():
         with deep2live.live(small_profile(tmp_path), output=tmp_path / "s.zarr") as run:
@@ -134,20 +126,19 @@ def test_an_exception_in_the_loop_turns_the_light_off_and_closes_the_session(tmp
 
     with pytest.raises(KeyError):
         closed_loop()
-    assert not Bench.latest.shutter_open
+    assert "The light is off" in (tmp_path / "s.zarr/log/run.log").read_text()
     assert open_session(tmp_path / "s.zarr").info.complete
 
 
-def test_the_pre_trigger_keeps_the_seconds_before_record(microscope, tmp_path):
-    microscope.pre_trigger_s = 0.6
-    with microscope.start() as run:
+def test_the_pre_trigger_keeps_the_seconds_before_record(rig, tmp_path):
+    with start(rig, pre_trigger_s=0.6) as run:
         wait_until(lambda: run.status().bursts > 14)
         run.record(tmp_path / "s.zarr")
         run.mark("pressed")
     session = open_session(tmp_path / "s.zarr")
     pressed_s = deep2live.read_annotations(session).events[0].time_s
     assert (session.burst_times_s < pressed_s).sum() >= 10
-    assert 0 <= session.burst_times_s[0] < 0.05
+    assert 0 < session.burst_times_s[0] < pressed_s - 0.55
     assert session.flagged == []
 
 
@@ -167,7 +158,7 @@ def test_regions_traces_and_events_reach_nwb(tmp_path):
     session = open_session(tmp_path / "s.zarr")
     stored = measurements(session).fluorescence
     assert all(stored[burst, 0] == value for burst, value in live.items())
-    reprocess(Job(session.path), tmp_path / "again.zarr")
+    carry_out(BurstJob(session.path), tmp_path / "again.zarr")
     assert np.array_equal(measurements(open_session(tmp_path / "again.zarr")).fluorescence, stored)
     export(session, tmp_path / "s.nwb")
     assert pynwb.validate(path=tmp_path / "s.nwb") == []

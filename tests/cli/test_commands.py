@@ -2,7 +2,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tomllib
@@ -13,11 +12,11 @@ import pytest
 import tifffile
 
 from deep2live import open_session, read_annotations
-from deep2live.acquisition.plan import Plan
+from deep2live.imaging.plan import Plan
 from deep2live.simulation.evaluation import score
 from deep2live.simulation.experiment import Physics
 
-from helpers import ROOT, cli, posix_only, published, small_profile, wait_until
+from helpers import ROOT, cli, small_profile
 
 
 def test_live_without_a_display_says_so_and_records(tmp_path):
@@ -29,45 +28,6 @@ def test_live_without_a_display_says_so_and_records(tmp_path):
     assert (
         "already exists" in cli("live", "--bursts", 1, "-o", tmp_path / "s.zarr", status=1).stderr
     )
-
-
-@posix_only
-@pytest.mark.parametrize("mode", [["--headless"], []], ids=["headless", "window"])
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
-def test_a_signal_closes_the_shutter_and_then_the_session(tmp_path, mode, name):
-    code = """
-from deep2live.cli import main
-from deep2live.hardware.mock import MockShutter
-from deep2live.storage.session_writer import SessionWriter
-set_open, close = MockShutter.set_open, SessionWriter.close
-MockShutter.set_open = lambda s, state: print("open" if state else "shut") or set_open(s, state)
-SessionWriter.close = lambda *arguments: print("saved") or close(*arguments)
-main()
-"""
-    path = tmp_path / "s.zarr"
-    command = [
-        sys.executable,
-        "-c",
-        code,
-        "live",
-        "--rig",
-        small_profile(tmp_path),
-        "-o",
-        path,
-        *mode,
-    ]
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        text=True,
-        env=os.environ | {"QT_QPA_PLATFORM": "offscreen"},
-    ) as child:
-        wait_until(lambda: published(path / "raw/0") >= 2)
-        child.send_signal(signal.Signals[name])
-        events = child.communicate(timeout=30)[0].split()
-    assert child.returncode == 0
-    assert events[events.index("saved") - 1] == events[-1] == "shut"
-    assert open_session(path).info.complete
 
 
 def test_a_window_run_with_a_limit_ends_by_itself(tmp_path):

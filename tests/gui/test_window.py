@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 import tifffile
 from qtpy.QtCore import QPoint, QPointF, QSettings, Qt
-from qtpy.QtWidgets import QMessageBox
+from qtpy.QtWidgets import QApplication, QMessageBox
 
 from deep2live import load_calibration, open_session, read_annotations
-from deep2live.acquisition.microscope import Microscope
-from deep2live.acquisition.run_setup import Limit
 from deep2live.gui.controller import Controller
 from deep2live.gui.window import MainWindow
-from deep2live.hardware.mock.bench import Bench, Faults
-from deep2live.hardware.replay import ReplayRig
+from deep2live.hardware.mock.table import Faults
+from deep2live.imaging.live_analysis import LiveAnalysis
+from deep2live.imaging.preparation import prepare
+from deep2live.imaging.settings import Settings
+from deep2live.sources.replay import Replay
 
-from helpers import wait_until
+from helpers import Table, wait_until
 
 
 @pytest.fixture
@@ -25,10 +26,12 @@ def user(qtbot, tmp_path):
     gc.collect()  # or a run's thread may free an earlier test's window, which deadlocks Qt
 
     class User:
-        def open(self, microscope):
+        def open(self, source):
             settings = QSettings(str(tmp_path / "window.ini"), QSettings.Format.IniFormat)
-            microscope.sliding = True
-            self.window = MainWindow(Controller(microscope, tmp_path), settings)
+            prepared = prepare(source, Settings(every_frame=True))
+            replayed = isinstance(source, Replay)
+            analysis = LiveAnalysis.of_session(source.session) if replayed else LiveAnalysis()
+            self.window = MainWindow(Controller(source, prepared, analysis, tmp_path), settings)
             qtbot.addWidget(self.window)
             self.window.show()
             return self.window
@@ -64,10 +67,10 @@ def user(qtbot, tmp_path):
     made.window.controller.close()
 
 
-def test_preview_adjust_record_and_stop(user, microscope, tmp_path):
-    window = user.open(microscope)
+def test_preview_adjust_record_and_stop(user, rig, tmp_path):
+    window = user.open(rig)
     assert "simulated" in window.windowTitle()
-    assert not Bench.latest.shutter_open
+    assert not Table(rig).shutter_open
     user.click(window.live)
     user.sees(lambda: window.views.shown and "support" in window.views.descattered.title.text())
     assert np.array_equal(window.views.descattered.item.image, window.views.shown.result.image)
@@ -78,7 +81,7 @@ def test_preview_adjust_record_and_stop(user, microscope, tmp_path):
             "delay",
             "buffer",
             "lost frames 0",
-            microscope.reconstructor.backend,
+            window.controller.prepared.reconstructor.backend,
         )
     )
     assert "order verified · support" in window.views.descattered.title.text()
@@ -102,16 +105,16 @@ def test_preview_adjust_record_and_stop(user, microscope, tmp_path):
     user.sees(lambda: window.controller.run.status().recorded_bursts >= 2)
     user.sees(lambda: not window.side.exposure.isEnabled())
     user.click(window.stop)
-    assert not Bench.latest.shutter_open
+    assert not Table(rig).shutter_open
     user.sees(lambda: not window.controller.run.running and window.side.exposure.isEnabled())
     session = open_session(next(tmp_path.glob("session-*.zarr")))
     assert session.info.complete
     assert (session.info.settings["exposure_ms"], session.info.settings["em_gain"]) == (4, 150)
 
 
-def test_a_frozen_window_does_not_hold_up_capture(user, microscope, tmp_path):
-    window = user.open(microscope)
-    window.controller.start(Limit(20), output=tmp_path / "s.zarr")
+def test_a_frozen_window_does_not_hold_up_capture(user, rig, tmp_path):
+    window = user.open(rig)
+    window.controller.start(window.controller.settings.but(bursts=20, output=tmp_path / "s.zarr"))
     wait_until(
         lambda: window.controller.run and not window.controller.run.running
     )  # Qt gets no turn
@@ -119,34 +122,34 @@ def test_a_frozen_window_does_not_hold_up_capture(user, microscope, tmp_path):
     assert open_session(tmp_path / "s.zarr").burst_count == 20
 
 
-def test_closing_the_window_closes_the_shutter(user, microscope):
-    window = user.open(microscope)
+def test_closing_the_window_closes_the_shutter(user, rig):
+    window = user.open(rig)
     user.click(window.live)
-    user.sees(lambda: Bench.latest.shutter_open)
+    user.sees(lambda: Table(rig).shutter_open)
     window.close()
-    assert not Bench.latest.shutter_open
+    assert not Table(rig).shutter_open
 
 
-def test_an_error_is_a_sentence_and_the_window_stays_usable(user, microscope):
-    window = user.open(microscope)
-    Bench.latest.faults = Faults(camera_fails_at=5)
+def test_an_error_is_a_sentence_and_the_window_stays_usable(user, rig):
+    window = user.open(rig)
+    Table(rig).faults = Faults(camera_fails_at=5)
     user.click(window.live)
     user.sees(lambda: "Check its cable" in window.notice.text() and not window.live.isChecked())
-    Bench.latest.faults = Faults()
+    Table(rig).faults = Faults()
     user.click(window.live)
     user.sees(lambda: window.views.shown and not window.notice.text())
 
 
 def test_an_unsupported_image_is_called_so(user, mock_rig):
-    window = user.open(Microscope(mock_rig(PeakPhotons=0)))
+    window = user.open(mock_rig(PeakPhotons=0))
     user.click(window.live)
     user.sees(lambda: "do not trust this image" in window.notice.text())
     assert "order unknown" in window.views.descattered.title.text()
 
 
 def test_a_whole_experiment(user, mock_rig, tmp_path):
-    microscope = Microscope(mock_rig("stages.settle_ms = 5", exposure_ms=6))
-    window = user.open(microscope)
+    rig = mock_rig("stages.settle_ms = 5", exposure_ms=6)
+    window = user.open(rig)
     controller, side = window.controller, window.side
 
     user.click(window.calibrate)
@@ -156,20 +159,22 @@ def test_a_whole_experiment(user, mock_rig, tmp_path):
     assert not window.dialog.iconPixmap().isNull()
     window.dialog.accept()
     saved = load_calibration(next(tmp_path.glob("calibration-*.zarr")))
-    assert np.array_equal(saved.patterns, microscope.reconstructor.calibration.patterns)
+    assert np.array_equal(
+        saved.patterns, window.controller.prepared.reconstructor.calibration.patterns
+    )
 
     user.type(side.pre_trigger, "0.5")
     user.click(window.live)
     user.sees(lambda: window.views.shown and "open" in window.shutter.text())
     user.click(side.jogs["z+"])
     user.sees(lambda: "z 2.0" in side.position.text())
-    assert Bench.latest.scene.stage_um == (2, 0, 0)
+    assert Table(rig).scene.stage_um == (2, 0, 0)
 
     for x, y in [(30, 20), (100, 70)]:
         user.click(window.plots.add)
-        roi = microscope.analysis.rois[-1]
+        roi = controller.analysis.rois[-1]
         user.drag(window.views.descattered, (roi.x, roi.y), (x, y))
-        roi = microscope.analysis.rois[-1]
+        roi = controller.analysis.rois[-1]
         assert (roi.x, roi.y) == pytest.approx((x, y), abs=1)
     window.plots.quantity.setCurrentText("F")
     user.sees(
@@ -204,22 +209,19 @@ def test_a_whole_experiment(user, mock_rig, tmp_path):
 
     session = open_session(recording)
     annotations = read_annotations(session)
-    assert session.info.started.timestamp() < pressed_s - 0.3
+    assert session.info.started.timestamp() + session.record(0).time_s[0] < pressed_s - 0.3
     assert (annotations.notes, annotations.events[0].label) == ("mouse <b>7</b>", "=puff")
     assert annotations.events[0].time_s > 0.5
-    with ReplayRig(session, math.inf) as rig:
-        window = user.open(Microscope(rig))
-        assert list(window.plots.regions) == ["region 1", "region 2"]
-        assert window.plots.quantity.currentText() == "F"  # remembered
-        user.click(window.live)
-        user.sees(
-            lambda: (
-                window.views.shown and window.views.shown.source_burst == session.burst_count - 1
-            )
-        )
-        window.export.menu().actions()[0].trigger()
-        user.sees(lambda: "Exported" in window.notice.text())
-        window.controller.close()
+    window = user.open(Replay(session, math.inf))
+    assert list(window.plots.regions) == ["region 1", "region 2"]
+    assert window.plots.quantity.currentText() == "F"  # remembered
+    user.click(window.live)
+    user.sees(
+        lambda: window.views.shown and window.views.shown.source_burst == session.burst_count - 1
+    )
+    window.export.menu().actions()[0].trigger()
+    user.sees(lambda: "Exported" in window.notice.text())
+    window.controller.close()
     rows = list(csv.DictReader(recording.with_suffix(".csv").read_text("utf-8-sig").splitlines()))
     assert len(rows) == session.burst_count
     assert float(rows[-1]["F region 2"]) == pytest.approx(
@@ -228,8 +230,8 @@ def test_a_whole_experiment(user, mock_rig, tmp_path):
     assert [row["events"].endswith("s: =puff") for row in rows].count(True) == 1
 
 
-def test_camera_and_display_controls(user, microscope, tmp_path):
-    window = user.open(microscope)
+def test_camera_and_display_controls(user, rig, tmp_path):
+    window = user.open(rig)
     side = window.side
     user.click(window.live)
     user.sees(lambda: window.views.shown)
@@ -248,7 +250,7 @@ def test_camera_and_display_controls(user, microscope, tmp_path):
     side.left_view.setCurrentText("Raw frame")
     assert np.array_equal(window.views.widefield.item.image, window.views.shown.last_frame)
     side.left_view.setCurrentText("Pattern")
-    patterns = microscope.reconstructor.calibration.patterns
+    patterns = window.controller.prepared.reconstructor.calibration.patterns
     assert np.array_equal(
         window.views.widefield.item.image, patterns[window.views.shown.last_pattern]
     )
@@ -265,43 +267,74 @@ def test_camera_and_display_controls(user, microscope, tmp_path):
     user.sees(window.views.widefield.saturation.isVisible)
 
 
-def test_stop_turns_the_light_off_while_calibrating(user, microscope):
-    window, before = user.open(microscope), microscope.calibration
+def test_stop_turns_the_light_off_while_calibrating(user, rig):
+    window = user.open(rig)
+    before = window.controller.settings.calibration
     window.controller.calibrate()
-    wait_until(lambda: Bench.latest.shutter_open)
+    wait_until(lambda: rig.lit)
     user.click(window.stop)
-    assert not Bench.latest.shutter_open
+    assert not Table(rig).shutter_open
     user.sees(lambda: "Calibrating was stopped" in window.notice.text())
-    assert microscope.calibration is before
+    assert window.controller.settings.calibration is before
 
 
-def test_escape_closes_the_shutter(user, microscope, qtbot):
-    window = user.open(microscope)
+def test_escape_closes_the_shutter(user, rig, qtbot):
+    window = user.open(rig)
     window.activateWindow()
     user.click(window.live)
     user.sees(lambda: window.isActiveWindow() and window.views.shown)
     qtbot.keyClick(window.side.notes, Qt.Key.Key_Escape)
-    assert not Bench.latest.shutter_open
+    assert not Table(rig).shutter_open
+
+
+def test_stop_and_escape_work_while_a_folder_is_being_chosen(user, rig, qtbot):
+    window = user.open(rig)
+    user.click(window.record)
+    user.sees(lambda: window.views.shown)
+    user.click(window.folder)
+    window.chooser.activateWindow()
+    user.sees(window.chooser.isActiveWindow)
+    assert QApplication.activeModalWidget() is None
+    qtbot.keyClick(window.chooser, Qt.Key.Key_Escape)
+    assert not Table(rig).shutter_open
+
+
+def test_a_refused_exposure_or_move_changes_nothing_and_the_preview_goes_on(user, mock_rig):
+    rig = mock_rig("dmd.min_period_ms = 1")
+    rig.call("lab:refuse_moves_and_long_exposures")
+    window = user.open(rig)
+    user.click(window.live)
+    user.sees(lambda: window.views.shown)
+    for attempt, message in [
+        (lambda: user.type(window.side.exposure, "0.5"), "shorter than the DMD"),
+        (lambda: user.type(window.side.exposure, "500"), "refused an exposure"),
+        (lambda: user.click(window.side.jogs["z+"]), "out of range"),
+    ]:
+        attempt()
+        user.sees(lambda m=message: m in window.notice.text() and not window.controller.busy)
+        user.sees(lambda seen=window.views.shown: window.views.shown is not seen and rig.lit)
+        user.sees(lambda: window.side.exposure.value() == 2)
+        assert window.controller.live
+    assert (rig.state.camera.exposure_ms, rig.read_position()["z"]) == (2, 0)
 
 
 def test_replay_controls(user, recorded):
-    with ReplayRig(open_session(recorded), math.inf) as rig:
-        window = user.open(Microscope(rig))
-        transport = window.transport
-        assert window.side.em_gain.value() == 300  # as recorded
-        user.click(transport.step)
-        user.sees(lambda: window.views.shown and transport.pause.isChecked())
-        assert window.views.shown.source_burst == 0
-        transport.slider.triggerAction(transport.slider.SliderAction.SliderToMaximum)
-        user.sees(lambda: window.views.shown.source_burst == 4)
-        transport.loop.setChecked(True)
-        user.click(transport.pause)
-        user.sees(lambda: window.views.shown.burst > 12)
-        window.controller.close()
+    window = user.open(Replay(open_session(recorded), math.inf))
+    transport = window.transport
+    assert window.side.em_gain.value() == 300  # as recorded
+    user.click(transport.step)
+    user.sees(lambda: window.views.shown and transport.pause.isChecked())
+    assert window.views.shown.source_burst == 0
+    transport.slider.triggerAction(transport.slider.SliderAction.SliderToMaximum)
+    user.sees(lambda: window.views.shown.source_burst == 4)
+    transport.loop.setChecked(True)
+    user.click(transport.pause)
+    user.sees(lambda: window.views.shown.burst > 12)
+    window.controller.close()
 
 
 def test_an_unpatterned_stack_is_shown_by_plane_and_projected(user, mock_rig, tmp_path):
-    window = user.open(Microscope(mock_rig("stages.settle_ms = 0", DepthSL=0.7)))
+    window = user.open(mock_rig("stages.settle_ms = 0", DepthSL=0.7))
     user.click(window.live)
     user.sees(lambda: window.views.shown)
     window.side.patterns.setCurrentText("none")
@@ -330,10 +363,7 @@ def test_an_unpatterned_stack_is_shown_by_plane_and_projected(user, mock_rig, tm
     user.sees(lambda: "order verified" in window.views.descattered.title.text())
     assert not window.views.volume_bar.isVisible()
     window.controller.close()
-    with ReplayRig(session, math.inf) as rig:
-        window = user.open(Microscope(rig))
-        user.click(window.live)
-        user.sees(
-            lambda: window.views.shown and "projection" in window.views.descattered.title.text()
-        )
-        window.controller.close()
+    window = user.open(Replay(session, math.inf))
+    user.click(window.live)
+    user.sees(lambda: window.views.shown and "projection" in window.views.descattered.title.text())
+    window.controller.close()

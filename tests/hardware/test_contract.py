@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import mm_test_adapters
@@ -11,15 +12,20 @@ import msgpack
 import numpy as np
 import pytest
 
-from deep2live.acquisition.microscope import Microscope
 from deep2live.calibration.geometry import warp
 from deep2live.calibration.patterns import PatternDesign
 from deep2live.errors import RigError
-from deep2live.hardware import frames
-from deep2live.hardware.mock.bench import Bench
+from deep2live.hardware import core, sequence
+from deep2live.hardware.devices import Devices
+from deep2live.hardware.mock.table import OpticalTable
+from deep2live.hardware.profile import load_profile
 from deep2live.hardware.rig import Rig
+from deep2live.hardware.state import CameraChange, Exposures
+from deep2live.hardware.vitals import Halt, Vitals
+from deep2live.imaging.preparation import prepare
+from deep2live.imaging.settings import Settings
 
-from helpers import ROOT, cli, small_profile
+from helpers import ROOT, cli, small_profile, wait_until
 
 ADAPTERS = ROOT / "build/adapters"
 TEST_RIG = """Device,Cam,TestRig,Camera
@@ -71,10 +77,10 @@ class JavaVector:
 
 
 class JavaBridge:
-    """The real core behind the rules of pycromanager's Java bridge."""
+    """The real core behind the rules of pycromanager's Java bridge: one call a socket at a time."""
 
-    def __init__(self, core):
-        self._core, self.hung = core, threading.Event()
+    def __init__(self, core, socket, stalls):
+        self._core, self._socket, self._stalls = core, socket, stalls
 
     def set_include_system_state_cache(self, include):
         assert include is False
@@ -105,8 +111,8 @@ class JavaBridge:
             raise AttributeError(name)
 
         def call(*arguments):
-            if self.hung.is_set() and name != "set_shutter_open":
-                time.sleep(5)
+            with self._socket:
+                time.sleep(self._stalls.pop(name, 0))
             assert not any(isinstance(argument, np.generic | list) for argument in arguments)
             plain = [
                 argument.items if isinstance(argument, JavaVector) else argument
@@ -120,15 +126,19 @@ class JavaBridge:
         return call
 
 
+def load(path):
+    """The devices in this process, as the rig process has them."""
+    profile = load_profile(path)
+    return closing(Devices(core.connect(profile), profile, Vitals.create()[0]))
+
+
 @pytest.fixture
 def connect(tmp_path, monkeypatch):
     import pycromanager
 
     def open_rig(way, config=TEST_RIG, adapters=ADAPTERS, extra=""):
         if way == "mock":
-            return Rig.open(
-                small_profile(tmp_path, extra, 0.2, SensorSize="48x32", Slide="thin-layer")
-            )
+            return load(small_profile(tmp_path, extra, 0.2, SensorSize="48x32", Slide="thin-layer"))
         if way != "pymmcore":
             extra = f"connection.kind = 'pycromanager'\nconnection.timeout_s = 2\n{extra}"
         profile = write_rig(tmp_path, config, adapters, extra)
@@ -137,19 +147,25 @@ def connect(tmp_path, monkeypatch):
                 str(adapters), str(tmp_path / "mm.cfg"), python_backend=True, buffer_size_mb=256
             )
         if way == "java bridge":
-            bridge = JavaBridge(pycromanager.Core())
-            fake = types.SimpleNamespace(
-                Core=lambda port: bridge, JavaObject=lambda kind, port: JavaVector(kind=kind)
+            real, shared = pycromanager.Core(), threading.Lock()
+            fake = types.SimpleNamespace(stalls={})
+            fake.JavaObject = lambda kind, port: JavaVector(kind=kind)
+            fake.Core = lambda port, new_socket=False: JavaBridge(
+                real, threading.Lock() if new_socket else shared, fake.stalls
             )
             monkeypatch.setitem(sys.modules, "pycromanager", fake)
-        return Rig.open(profile)
+        return load(profile)
 
     yield open_rig
     pycromanager.stop_headless()
 
 
-def capture(rig, count, pattern_count=32):
-    with closing(frames.stream(rig, pattern_count, count, threading.Event())) as stream:
+def frames_of(rig, count):
+    return closing(sequence.stream(rig, Exposures(32, count), Halt(rig.vitals, 1)))
+
+
+def capture(rig, count):
+    with frames_of(rig, count) as stream:
         return list(stream)
 
 
@@ -157,18 +173,21 @@ def capture(rig, count, pattern_count=32):
 @pytest.mark.parametrize(("mode", "count"), [("slm-sequence", 3200), ("software", 64)])
 def test_every_frame_carries_its_pattern(connect, way, mode, count):
     with connect(way, extra=f"dmd.mode = '{mode}'") as rig:
-        rig.camera.set_exposure_ms(0.2)
+        rig.camera.change(CameraChange(exposure_ms=0.2))
         masks = PatternDesign().masks(rig.dmd.shape, 8)
         rig.dmd.load(32, masks)
         if way == "mock":
             masks = np.array(
-                [warp(mask, Bench.latest.scene.mirror_to_pixel, rig.camera.shape) for mask in masks]
+                [
+                    warp(mask, OpticalTable.latest.scene.mirror_to_pixel, rig.camera.shape)
+                    for mask in masks
+                ]
             )
         taken = capture(rig, count)
         templates = (masks - masks.mean(axis=(1, 2), keepdims=True)).reshape(32, -1)
         seen = [(templates @ frame.pixels.ravel()).argmax() for frame in taken]
         assert seen == [frame.pattern for frame in taken] == [index % 32 for index in range(count)]
-        assert not rig.core.getShutterOpen(rig.shutter.label)
+        assert not rig.core.getShutterOpen(rig.light.label)
 
 
 def switcher_state(frame):
@@ -190,19 +209,37 @@ def test_every_frame_carries_its_state_in_a_property_sequence(connect, way):
     )
 
 
-def test_a_dead_server_times_out_with_the_light_off(connect):
-    rig = connect("java bridge")
-    run = Microscope(rig).start()
-    bridge = sys.modules["pycromanager"].Core(0)
-    time.sleep(0.3)
-    assert bridge.get_shutter_open("Light")
-    bridge.hung.set()
-    with pytest.raises(RigError, match="no answer in 2 s"):
-        run.wait()
-    assert not bridge._core.get_shutter_open("Light")
-    bridge._core.stop_sequence_acquisition()
-    with pytest.raises(RigError, match="no answer"):
-        rig.close()
+def test_a_silent_server_times_out_with_the_light_off_and_then_serves_again(connect):
+    with connect("java bridge") as rig:
+        rig.dmd.load(32, PatternDesign().masks(rig.dmd.shape, 8))
+        with frames_of(rig, 10**6) as stream:
+            next(stream)
+            assert rig.core.getShutterOpen("Light")
+            sys.modules["pycromanager"].stalls["get_remaining_image_count"] = 4
+            with pytest.raises(RigError, match="no answer in 2 s"):
+                list(stream)
+        assert not rig.bare_core._shutter_line.core.get_shutter_open("Light")
+        time.sleep(2.5)
+        rig.core.stopSequenceAcquisition()
+        assert len(capture(rig, 32)) == 32
+
+
+def test_an_attached_shutter_closes_during_a_slow_call_and_outlives_a_time_out(connect):
+    with connect("java bridge") as rig, ThreadPoolExecutor() as pool:
+        stalls = sys.modules["pycromanager"].stalls
+        with rig.lit(Halt(rig.vitals, 1)):
+            stalls["get_exposure"] = 1.8
+            slow = pool.submit(rig.core.getExposure)
+            wait_until(lambda: not stalls)
+        assert not slow.done()
+        slow.result()
+        assert not rig.core.getShutterOpen("Light")
+        with rig.lit(Halt(rig.vitals, 2)):
+            stalls["set_shutter_open"] = 3
+            with pytest.raises(RigError, match="Block the beam"):
+                rig.light.off()
+            time.sleep(1.5)
+        assert not rig.vitals.lit
 
 
 def test_a_lab_gets_from_its_cfg_to_a_recording(tmp_path):
@@ -259,19 +296,18 @@ def test_a_device_of_the_wrong_type_is_refused_before_the_core_can_abort(connect
         connect("pymmcore", extra="dmd.device = 'Cam'")
 
 
-def test_a_rig_without_a_shutter_is_told_so(connect):
-    with connect("pymmcore", TEST_RIG.replace("Device,Light,TestRig,Shutter\n", "")) as rig:
-        microscope = Microscope(rig)
-        microscope.prepare()
-        assert "no shutter" in " ".join(microscope.notes)
+def test_a_rig_without_a_shutter_is_told_so(tmp_path):
+    config = TEST_RIG.replace("Device,Light,TestRig,Shutter\n", "")
+    with Rig.open(write_rig(tmp_path, config)) as rig:
+        assert "no shutter" in " ".join(prepare(rig, Settings()).notes)
 
 
 def test_an_overflow_in_the_real_core_is_an_error_after_the_kept_frames(connect):
     with connect("pymmcore") as rig:
         rig.core.setCircularBufferMemoryFootprint(1)
-        rig.camera.set_exposure_ms(0.05)
+        rig.camera.change(CameraChange(exposure_ms=0.05))
         rig.dmd.load(32, PatternDesign().masks(rig.dmd.shape, 8))
-        with closing(frames.stream(rig, 32, 10_000, threading.Event())) as stream:
+        with frames_of(rig, 10_000) as stream:
             next(stream)
             time.sleep(0.5)
             with pytest.raises(RigError, match=r"overflowed after \d\d frames"):

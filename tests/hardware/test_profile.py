@@ -8,6 +8,7 @@ from deep2live.calibration.patterns import PatternDesign
 from deep2live.errors import InputError, RigError
 from deep2live.hardware.profile import DEVICE_CONFIGS, load_profile
 from deep2live.hardware.rig import Rig
+from deep2live.hardware.state import CameraChange
 
 from helpers import cli
 
@@ -43,7 +44,8 @@ def test_files_saved_on_windows_load(tmp_path):
     profile = "config = 'réglages du labo\\mock.cfg'\npixel_um = 0.5\n"
     (tmp_path / "rig.toml").write_text(profile, "utf-8-sig", newline="\r\n")
     with Rig.open(tmp_path / "rig.toml") as rig:
-        assert (rig.camera.exposure_ms, rig.camera.em_gain, rig.pixel_um) == (17.8, 300, 0.5)
+        camera = rig.state.camera
+        assert (camera.exposure_ms, camera.em_gain, camera.pixel_um) == (17.8, 300, 0.5)
 
 
 def test_doctor_drafts_a_profile_that_opens(tmp_path):
@@ -55,9 +57,9 @@ def test_doctor_drafts_a_profile_that_opens(tmp_path):
 
 def test_em_gain_is_capped_and_read_back(mock_rig):
     with pytest.raises(RigError, match="above the cap of 300"):
-        mock_rig().camera.set_em_gain(301)
+        mock_rig().change_camera(CameraChange(em_gain=301))
     with pytest.raises(RigError, match="set EM gain 1000, not 1500"):
-        mock_rig("camera.max_em_gain = 2000").camera.set_em_gain(1500)
+        mock_rig("camera.max_em_gain = 2000").change_camera(CameraChange(em_gain=1500))
 
 
 def test_a_wrong_property_value_lists_the_right_ones(mock_rig):

@@ -136,9 +136,9 @@ def test_imaging_loads_neither_torch_nor_qt_and_sends_no_telemetry():
     code = """
 import os, sys
 del os.environ["ORT_DISABLE_TELEMETRY"]
-from deep2live.acquisition.microscope import Microscope, Rig
-with Rig.open() as rig:
-    Microscope(rig, backend="onnxruntime").start(1).wait()
+import deep2live
+with deep2live.live(backend="onnxruntime", bursts=1) as run:
+    run.wait()
 print([*{"torch", "PySide6"} & set(sys.modules)], os.environ["ORT_DISABLE_TELEMETRY"])
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[] 1"

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import scipy.io
 import tifffile
+from deep2live.imaging.reprocess import reprocess
+from deep2live.imaging.reprocess_job import Job
 
-from deep2live.acquisition.reprocess import reprocess
-from deep2live.acquisition.reprocess_job import Job
 from deep2live.errors import Deep2LiveError, InputError
-from deep2live.storage.formats import open_source
+from deep2live.sources.files import open_source
 
 from helpers import REFERENCE, needs_reference
 

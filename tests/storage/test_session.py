@@ -23,12 +23,12 @@ from deep2live import (
 )
 from deep2live.calibration.order import Verdict
 from deep2live.errors import InputError, StorageError
+from deep2live.offline.export import export
 from deep2live.storage import session_writer
-from deep2live.storage.export import export
 from deep2live.storage.session_format import BurstRecord, SessionInfo
 from deep2live.storage.session_writer import SessionWriter
 
-from helpers import ROOT, THOROUGH, cli, flip_a_bit, posix_only, small_profile
+from helpers import ROOT, THOROUGH, cli, flip_a_bit, posix_only, small_profile, start
 
 INFO = SessionInfo(
     pattern_count=8,
@@ -47,9 +47,9 @@ def write_stacks(path, burst_count):
     """Every pixel holds the number of its burst, and burst 0 is all zeros."""
     writer = SessionWriter.create(path, INFO, None)
     for index in range(burst_count):
-        times_s = index + np.arange(8) / 8
+        times_s = index + (np.arange(8) - 3.5) / 8
         burst, image = np.full((8, 16, 24), index, np.uint16), np.full((16, 24), index, np.float32)
-        writer.append([BurstRecord(np.arange(8), Verdict.UNKNOWN, 0, times_s, times_s)], [burst])
+        writer.append([BurstRecord(np.arange(8), Verdict.UNKNOWN, 0, *[times_s] * 3)], [burst])
         writer.store({index: Reconstruction(image, image, 1)})
     writer.close()
     return open_session(path)
@@ -74,18 +74,16 @@ def test_lazy_arrays_index_as_numpy_does(recorded, index):
 def test_no_kill_loses_a_recorded_burst_or_leaves_a_false_one(tmp_path):
     """Each child stamps its frames with their numbers, and says what it calls recorded."""
     code = """
-import itertools, sys, time
+import sys, time
 from pathlib import Path
-from deep2live.acquisition.microscope import Microscope, Rig
-from deep2live.hardware.mock import MockCamera
-microscope = Microscope(Rig.open(Path(sys.argv[1])))
-numbers, expose = itertools.count(1), MockCamera.expose
-def stamped(*arguments):
-    frame = expose(*arguments).copy()
-    frame[0, 0] = next(numbers)
-    return frame
-MockCamera.expose = stamped
-run = microscope.start(output=Path(sys.argv[2]))
+from deep2live.hardware.rig import Rig
+from deep2live.imaging.preparation import Settings, prepare
+from deep2live.imaging.run import Run
+sys.path.append(sys.argv[3])
+rig = Rig.open(Path(sys.argv[1]))
+prepared = prepare(rig, Settings(output=sys.argv[2]))
+rig.call("lab:stamp_frames")
+run = Run(prepared)
 while True:
     print(run.status().recorded_bursts, flush=True)
     time.sleep(0.001)
@@ -98,7 +96,9 @@ while True:
     for attempt in range(50 if THOROUGH else 4):
         path = tmp_path / f"{attempt}.zarr"
         with subprocess.Popen(
-            [sys.executable, "-c", code, profile, path], stdout=subprocess.PIPE, text=True
+            [sys.executable, "-c", code, profile, path, ROOT / "tests"],
+            stdout=subprocess.PIPE,
+            text=True,
         ) as child:
             first = child.stdout.readline()
             time.sleep(rng.uniform(0, 1))
@@ -128,8 +128,8 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("foreseen", [True, False])
-def test_a_full_disk_stops_the_run_and_keeps_what_was_recorded(microscope, small_disk, foreseen):
-    run = microscope.start(output=small_disk / "s.zarr")
+def test_a_full_disk_stops_the_run_and_keeps_what_was_recorded(rig, small_disk, foreseen):
+    run = start(rig, output=small_disk / "s.zarr")
     if not foreseen:  # another program takes the space between our check and our write
         session_writer.shutil = types.SimpleNamespace(
             disk_usage=lambda _: types.SimpleNamespace(free=1e12)
@@ -178,7 +178,7 @@ def test_two_runs_cannot_write_one_session(tmp_path, monkeypatch):
 def test_a_newer_format_is_refused(recorded, tmp_path):
     path = shutil.copytree(recorded, tmp_path / "s.zarr")
     (path / "zarr.json").write_text(
-        (path / "zarr.json").read_text().replace('"version": 1', '"version": 2')
+        (path / "zarr.json").read_text().replace('"version": 2', '"version": 3')
     )
     with pytest.raises(InputError, match="newer deep2live"):
         open_session(path)
@@ -194,7 +194,11 @@ def test_version_1_files_always_open():
     assert (session.burst_count, session.flagged, len(session.leftover[0])) == (3, [1], 3)
     assert session.damage() == {}
     assert read_annotations(session).events[0].label == "start"
-    assert measurements(session).fluorescence.shape == (3, 1)
+    stored = zarr.open_array(session.path / "analysis/measurements")[:]
+    assert np.array_equal(measurements(session).fluorescence, stored[:, 2:])
+    arrived_s = zarr.open_array(session.path / "log/frames")[:, :, 2]
+    exposures_s = arrived_s[:, 0] - 0.002, arrived_s[:, -1]
+    assert measurements(session).times_s == pytest.approx(np.mean(exposures_s, axis=0))
     assert calibration.provenance == session.calibration.provenance
     reconstruct = Reconstructor(calibration, folder / "model.onnx", "onnxruntime")
     assert reconstruct.model.sha256 == session.info.model_sha256
@@ -236,4 +240,6 @@ def test_nwb_passes_its_validator(recorded, tmp_path, kind):
     with pynwb.NWBHDF5IO(tmp_path / "out.nwb") as io:
         (series,) = io.read().acquisition.values()
         assert np.array_equal(series.data[:], expected.squeeze())
-        assert series.timestamps[0] == session.burst_times_s[0]
+        assert series.timestamps[0] == (
+            session.record(0).time_s[0] if kind == "raw" else session.burst_times_s[0]
+        )

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from deep2live.arrays import Array, Counts, Shape, bin_mean
-from deep2live.hardware.mock.bench import Bench
+from deep2live.clock import now_s
+from deep2live.hardware.mock.table import OpticalTable
 from deep2live.hardware.python_devices import CameraDevice
 from deep2live.physics import anatomy
 from deep2live.physics.emccd import Emccd
@@ -35,7 +36,7 @@ _SCENE_PROPERTIES: dict[str, tuple[str, Callable[[Any], Any], Sequence[str] | No
 class MockCamera(CameraDevice):
     def __init__(self) -> None:
         super().__init__()
-        self._bench, self._sensor = Bench(), Emccd()
+        self._table, self._sensor = OpticalTable(), Emccd()
         self._rng = np.random.default_rng(0)
         self._exposure_ms, self._binning = 17.8, 1
         self._roi: tuple[int, int, int, int] | None = None
@@ -45,7 +46,7 @@ class MockCamera(CameraDevice):
             self._register_scene_property(name, field, parse, allowed)
         self.register_property(
             "SensorSize",
-            getter=lambda _: "{1}x{0}".format(*self._bench.scene.sensor_shape),
+            getter=lambda _: "{1}x{0}".format(*self._table.scene.sensor_shape),
             setter=lambda _, size: self._change(
                 sensor_shape=tuple(map(int, size.split("x")[::-1]))
             ),
@@ -56,6 +57,7 @@ class MockCamera(CameraDevice):
         self.register_property(
             "Mode", default_value="simulate", allowed_values=["simulate", "prerendered"]
         )
+        self.register_property("ReadoutMs", default_value="0")  # after each exposure
         self.register_property("FrameCounter", default_value="off", allowed_values=["off", "on"])
 
     def initialize(self) -> None:
@@ -66,7 +68,7 @@ class MockCamera(CameraDevice):
         self, name: str, field: str, parse: Callable[[Any], Any], allowed: Sequence[str] | None
     ) -> None:
         def read(_: MockCamera) -> str:
-            value = getattr(self._bench.scene, field)
+            value = getattr(self._table.scene, field)
             return str(int(value) if isinstance(value, bool) else value)
 
         self.register_property(
@@ -77,7 +79,7 @@ class MockCamera(CameraDevice):
         )
 
     def _change(self, **fields: Any) -> None:
-        self._bench.scene = replace(self._bench.scene, **fields)
+        self._table.scene = replace(self._table.scene, **fields)
 
     def _set_gain(self, gain: str) -> None:
         self._sensor = Emccd(em_gain=min(max(float(gain), 1), 1000))
@@ -95,12 +97,12 @@ class MockCamera(CameraDevice):
         self._binning, self._roi = int(binning), None
 
     def get_roi(self) -> tuple[int, int, int, int]:
-        height, width = self._bench.scene.sensor_shape
+        height, width = self._table.scene.sensor_shape
         return self._roi or (0, 0, width // self._binning, height // self._binning)
 
     def set_roi(self, x: int, y: int, width: int, height: int) -> None:
         sensor_height, sensor_width = (
-            size // self._binning for size in self._bench.scene.sensor_shape
+            size // self._binning for size in self._table.scene.sensor_shape
         )
         if min(x, y) < 0 or x + width > sensor_width or y + height > sensor_height:
             raise ValueError(
@@ -121,19 +123,19 @@ class MockCamera(CameraDevice):
     def start_sequence(
         self, n: int | None, get_buffer: Callable[[Sequence[int], DTypeLike], Array]
     ) -> Iterator[Mapping[str, Any]]:
-        bench, faults = self._bench, self._bench.faults
+        table, faults = self._table, self._table.faults
         prerendered = self.get_property_value("Mode") == "prerendered"
         counted = self.get_property_value("FrameCounter") == "on"
-        settings = bench.scene, self._sensor, self._exposure_ms, self._binning, self._roi
+        settings = table.scene, self._sensor, self._exposure_ms, self._binning, self._roi
         if settings != self._rendered_with or not prerendered:
             self._rendered, self._rendered_with = {}, settings
         # Calibrating should not keep anyone waiting, so the thin layer is read out at once; but
         # pre-rendered frames take no time to make, and would overflow the buffer.
-        period_s = self._exposure_ms / 1000
-        if bench.scene.slide == "thin-layer":
+        period_s = (self._exposure_ms + float(self.get_property_value("ReadoutMs"))) / 1000
+        if table.scene.slide == "thin-layer":
             period_s = math.prod(self.shape()) / _READOUT_PX_PER_S if prerendered else 0
-        start_s, exposure_number = time.monotonic(), 0
-        bench.sequence_start_s = start_s
+        start_s, exposure_number = now_s(), 0
+        table.sequence_start_s = start_s
         for index in itertools.islice(itertools.count(), n):
             if index == faults.camera_fails_at:
                 return
@@ -142,34 +144,39 @@ class MockCamera(CameraDevice):
                 return
             if index in faults.jolts_px:
                 self._change(jolt_px=faults.jolts_px[index])
-            bench.stalled |= index == faults.dmd_stops_at
+            table.stalled |= index == faults.dmd_stops_at
             if index in faults.lose_frames:
-                bench.trigger()
+                table.trigger()
                 exposure_number += 1
-            lit = bench.shutter_open and not (index == 0 and faults.dark_first_frame)
+            lit = table.shutter_open and not (index == 0 and faults.dark_first_frame)
             frame = self.expose(lit, index * period_s, prerendered)
             if index + 1 not in faults.double_frames:
-                bench.trigger()
+                table.trigger()
             exposure_number += 1
-            if (wait_s := start_s + (index + 1) * period_s - time.monotonic()) > 0:
+            # The sensor's clock tells the truth when simulating cannot keep up.
+            ready_s = max(start_s + (index + 1) * period_s, now_s())
+            if (wait_s := ready_s - now_s()) > 0:
                 time.sleep(wait_s)
-            while bench.reader_is_behind():
+            if index in faults.late_frames_s:
+                time.sleep(faults.late_frames_s[index])
+            while table.reader_is_behind():
                 time.sleep(0.005)
             get_buffer(frame.shape, np.uint16)[:] = frame
-            yield {"FrameNr": exposure_number} if counted else {}
+            tags = {"SensorTime-ms": 1000 * (ready_s - start_s)}
+            yield tags | {"FrameNr": exposure_number} if counted else tags
 
     def expose(self, lit: bool, time_s: float, prerendered: bool) -> Counts:
         """A pre-rendered frame is drawn once for each pattern, noise and all."""
         if not lit:
             return self._sensor.expose(np.zeros(self.shape()), self._rng)
-        mirrors = self._bench.showing()
+        mirrors = self._table.showing()
         if id(mirrors) in self._rendered:
             return self._rendered[id(mirrors)][1]
-        photons = self._bench.imager.photons(mirrors, time_s, self._exposure_ms)
-        bench = self._bench
-        if bench.scene.bleaching_s and bench.scene.slide == "specimen":
-            photons = photons * np.exp(-bench.lit_s / bench.scene.bleaching_s)
-            bench.lit_s += self._exposure_ms / 1000
+        photons = self._table.imager.photons(mirrors, time_s, self._exposure_ms)
+        table = self._table
+        if table.scene.bleaching_s and table.scene.slide == "specimen":
+            photons = photons * np.exp(-table.lit_s / table.scene.bleaching_s)
+            table.lit_s += self._exposure_ms / 1000
         if self._binning > 1:
             photons = bin_mean(photons, self._binning) * self._binning**2
         x, y, width, height = self.get_roi()

@@ -7,18 +7,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from deep2live.arrays import Array, Shape
-from deep2live.hardware.mock.bench import Bench
+from deep2live.hardware.mock.table import OpticalTable
 from deep2live.hardware.python_devices import ShutterDevice, SLMDevice, StageDevice, XYStageDevice
 
 
 class MockDmd(SLMDevice):
     def __init__(self) -> None:
         super().__init__()
-        self._bench = Bench.latest
-        self._pending = self._bench.mirrors = np.zeros((1, 1), np.uint8)
+        self._table = OpticalTable.latest
+        self._pending = self._table.mirrors = np.zeros((1, 1), np.uint8)
 
     def shape(self) -> Shape:
-        return self._bench.scene.dmd_shape
+        return self._table.scene.dmd_shape
 
     def dtype(self) -> DTypeLike:
         return np.uint8
@@ -27,7 +27,7 @@ class MockDmd(SLMDevice):
         self._pending = pixels.copy()
 
     def display_image(self) -> None:
-        self._bench.mirrors = self._pending
+        self._table.mirrors = self._pending
 
     def set_exposure(self, interval_ms: float) -> None:
         raise RuntimeError("the mock DMD holds each pattern until the next trigger")
@@ -39,25 +39,25 @@ class MockDmd(SLMDevice):
         return 256
 
     def send_sequence(self, sequence: Sequence[Array]) -> None:
-        self._bench.sequence = list(sequence)
+        self._table.sequence = list(sequence)
 
     def start_sequence(self) -> None:
-        self._bench.position, self._bench.stalled = self._bench.faults.start_pattern, False
+        self._table.position, self._table.stalled = self._table.faults.start_pattern, False
 
     def stop_sequence(self) -> None:
-        self._bench.position = None
+        self._table.position = None
 
 
 class MockShutter(ShutterDevice):
     def __init__(self) -> None:
         super().__init__()
-        self._bench = Bench.latest
+        self._table = OpticalTable.latest
 
     def get_open(self) -> bool:
-        return self._bench.shutter_open
+        return self._table.shutter_open
 
     def set_open(self, open: bool) -> None:
-        self._bench.shutter_open = open
+        self._table.shutter_open = open
 
 
 class _Stage:
@@ -65,10 +65,10 @@ class _Stage:
 
     def __init__(self) -> None:
         super().__init__()
-        self._bench = Bench.latest
+        self._table = OpticalTable.latest
 
     def _move(self, z_um: float, y_um: float, x_um: float) -> None:
-        self._bench.scene = replace(self._bench.scene, stage_um=(z_um, y_um, x_um))
+        self._table.scene = replace(self._table.scene, stage_um=(z_um, y_um, x_um))
 
     def stop(self) -> None:
         pass
@@ -81,10 +81,10 @@ class _Stage:
 
 class MockFocus(_Stage, StageDevice):
     def set_position_um(self, val: float) -> None:
-        self._move(val, *self._bench.scene.stage_um[1:])
+        self._move(val, *self._table.scene.stage_um[1:])
 
     def get_position_um(self) -> float:
-        return self._bench.scene.stage_um[0]
+        return self._table.scene.stage_um[0]
 
     def home(self) -> None:
         self.set_position_um(0)
@@ -92,10 +92,10 @@ class MockFocus(_Stage, StageDevice):
 
 class MockXYStage(_Stage, XYStageDevice):
     def set_position_um(self, x: float, y: float) -> None:
-        self._move(self._bench.scene.stage_um[0], y, x)
+        self._move(self._table.scene.stage_um[0], y, x)
 
     def get_position_um(self) -> tuple[float, float]:
-        _, y_um, x_um = self._bench.scene.stage_um
+        _, y_um, x_um = self._table.scene.stage_um
         return x_um, y_um
 
     def home(self) -> None:

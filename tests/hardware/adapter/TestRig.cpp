@@ -2,7 +2,9 @@
 // and each exposure of a sequence triggers the SLM, as the cable on a rig does.
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -29,7 +31,16 @@ struct Plain : Base {
 };
 
 struct Shutter : Plain<CShutterBase<Shutter>> {
-  int SetOpen(bool open) override { light = open; return DEVICE_OK; }
+  int SetOpen(bool open) override {
+    light = open;
+    if (const char* path = std::getenv("SHUTTER_LOG")) {
+      const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+      std::FILE* log = std::fopen(path, "a");
+      std::fprintf(log, "%f %s\n", now.count(), open ? "open" : "shut");
+      std::fclose(log);
+    }
+    return DEVICE_OK;
+  }
   int GetOpen(bool& open) override { open = light; return DEVICE_OK; }
   int Fire(double) override { return DEVICE_UNSUPPORTED_COMMAND; }
 };
@@ -94,7 +105,17 @@ struct Camera : Plain<CCameraBase<Camera>> {
     return DEVICE_OK;
   }
   int Shutdown() override { return StopSequenceAcquisition(); }
-  bool IsCapturing() override { return capturing; }
+  // The core holds the adapter's one lock during this call, so the shutter is out of reach.
+  bool IsCapturing() override {
+    const char* path = std::getenv("FAULT_FILE");
+    if (std::FILE* file = path ? std::fopen(path, "r") : nullptr) {
+      const int fault = std::fgetc(file);
+      std::fclose(file);
+      if (fault == 's') std::raise(SIGSEGV);
+      if (fault == 'h') std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+    return capturing;
+  }
   const unsigned char* GetImageBuffer() override { return reinterpret_cast<unsigned char*>(image.data()); }
   long GetImageBufferSize() const override { return 2 * kPixels; }
   unsigned GetImageWidth() const override { return kWidth; }

@@ -1,1 +1,0 @@
-"""Running the microscope, and reprocessing what it recorded."""

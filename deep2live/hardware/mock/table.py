@@ -1,0 +1,64 @@
+"""The state that the mock devices share, and the faults that tests can give it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from deep2live.arrays import Array
+from deep2live.hardware.mock.imager import Imager, Scene
+
+
+@dataclass
+class Faults:
+    """What tests can make go wrong. Frames count from the start of a sequence."""
+
+    start_pattern: int = 0
+    lose_frames: set[int] = field(default_factory=set)
+    double_frames: set[int] = field(default_factory=set)
+    dark_first_frame: bool = False
+    dmd_stops_at: int | None = None  # until it is armed again
+    dmd_unplugged: bool = False
+    camera_fails_at: int | None = None
+    trigger_stops_at: int | None = None
+    late_frames_s: dict[int, float] = field(default_factory=dict)  # held up on the way to the PC
+    jolts_px: dict[int, tuple[float, float]] = field(default_factory=dict)  # y and x from then on
+
+
+class OpticalTable:
+    """A .cfg has no way to join devices, so they all use the table that its camera made."""
+
+    latest: ClassVar["OpticalTable"]
+
+    def __init__(self) -> None:
+        OpticalTable.latest = self
+        self.scene, self.faults = Scene(), Faults()
+        self.shutter_open = False
+        self.mirrors: Array = np.ones((1, 1), np.uint8)  # even light, unless a DMD joins
+        self.sequence: list[Array] = []
+        self.position: int | None = None  # in the sequence, while it is armed
+        self.stalled = False
+        self.lit_s = 0.0  # how long the specimen has been under light
+        # For benchmarks: a camera that waits for its reader shows how fast the reader is.
+        self.reader_is_behind: Callable[[], bool] = lambda: False
+        self.sequence_start_s = 0.0
+        self._imager: Imager | None = None
+
+    @property
+    def imager(self) -> Imager:
+        if self._imager is None or self._imager.scene != self.scene:
+            self._imager = Imager(self.scene)
+        return self._imager
+
+    def trigger(self) -> None:
+        """The camera's exposure signal, which moves an armed DMD to its next pattern."""
+        if self.position is not None and not (self.stalled or self.faults.dmd_unplugged):
+            self.position += 1
+
+    def showing(self) -> Array:
+        return (
+            self.mirrors
+            if self.position is None
+            else self.sequence[self.position % len(self.sequence)]
+        )

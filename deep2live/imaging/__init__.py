@@ -1,0 +1,1 @@
+"""Imaging live: settings, their preparation, and the run."""

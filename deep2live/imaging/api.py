@@ -1,0 +1,67 @@
+"""Running the microscope from Python."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from deep2live.analysis.traces import Roi
+from deep2live.calibration.calibration import Calibration
+from deep2live.files import dated_path
+from deep2live.hardware.profile import load_profile
+from deep2live.hardware.rig import Rig
+from deep2live.imaging.journal import refusal_logged
+from deep2live.imaging.live_analysis import LiveAnalysis
+from deep2live.imaging.plan import read_plan_text
+from deep2live.imaging.preparation import prepare
+from deep2live.imaging.run import Run
+from deep2live.imaging.settings import Settings
+from deep2live.storage.calibration_file import load_calibration
+
+
+@contextmanager
+def live(
+    rig: str | Path | None = None,
+    calibration: str | Path | Calibration | None = None,
+    output: str | Path | None = None,
+    *,
+    bursts: int | None = None,
+    duration_s: float | None = None,
+    plan: str | Path | None = None,
+    method: str | Path | None = None,
+    backend: str = "auto",
+    pattern_count: int | None = None,
+    unpatterned: bool = False,
+    depth_um: float | None = None,
+    scattering_length_um: float | None = None,
+    every_frame: bool = False,
+    average_bursts: int = 1,
+    pre_trigger_s: float = 0,
+    correct_motion: bool = False,
+    rois: Iterable[Roi] = (),
+    notes: str = "",
+) -> Iterator[Run]:
+    """Start a run, and iterate over it for its images. Leaving the block turns the light off."""
+    if isinstance(calibration, str | Path):
+        calibration = load_calibration(calibration)
+    if plan is not None and output is None:
+        output = dated_path(Path(), "plan", ".zarr")
+    settings = Settings(
+        calibration=calibration,
+        method=method,
+        backend=backend,
+        pattern_count=pattern_count,
+        depth_um=depth_um,
+        scattering_length_um=scattering_length_um,
+        every_frame=every_frame,
+        pre_trigger_s=pre_trigger_s,
+        output=output,
+        bursts=bursts,
+        duration_s=duration_s,
+        plan=None if plan is None else read_plan_text(Path(plan)),
+    )
+    analysis = LiveAnalysis(rois, notes, average_bursts, correct_motion=correct_motion)
+    with ExitStack() as stack:
+        with refusal_logged():
+            opened = stack.enter_context(Rig(load_profile(None if rig is None else Path(rig))))
+            prepared = prepare(opened, settings.unpatterned() if unpatterned else settings)
+        yield stack.enter_context(Run(prepared, analysis))

@@ -1,0 +1,112 @@
+"""Checking the pattern order of every burst, and watching for drift."""
+
+import statistics
+from collections import deque
+from collections.abc import Callable
+
+from deep2live.arrays import Array, Counts
+from deep2live.calibration.order import OrderCheck, OrderTracker, PatternMatcher, Verdict
+from deep2live.errors import RigError
+from deep2live.imaging.ring import Ring
+from deep2live.sources.shared_frames import UNCHECKED
+from deep2live.storage.session_format import BurstRecord
+
+_STOPPED_LIMIT_S = 3.0
+_DRIFT_EVERY_S = 0.5
+_DRIFT_LIMIT_PX = 0.8
+
+
+class Checker:
+    """A burst that comes with a verdict keeps it. With `restarts`, each begins at pattern 0."""
+
+    def __init__(
+        self,
+        ring: Ring,
+        matcher: PatternMatcher | None,
+        rearm_dmd: Callable[[], None],
+        fail: Callable[[RigError], None],
+        warn: Callable[[str, Exception], None],
+        *,
+        restarts: bool,
+    ) -> None:
+        self._ring = ring
+        self._matcher = matcher
+        self._rearm_dmd = rearm_dmd
+        self._fail = fail
+        self._warn = warn
+        self._restarts = restarts
+        self._hold = ring.hold()
+        self._tracker = OrderTracker()
+        self.lost_frames = self.flagged_count = 0
+        self.drift_px = 0.0  # stays 0 until the patterns have clearly moved
+        self._drifts_px: deque[float] = deque(maxlen=3)
+        self._drift_due_s = 0.0
+        self._stopped_at_s: list[float] = []
+
+    def run(self) -> None:
+        ring, hold = self._ring, self._hold
+        try:
+            while True:
+                with ring.changed:
+                    ring.changed.wait_for(
+                        lambda: ring.burst_count > hold.burst or ring.writing_ended
+                    )
+                if ring.burst_count == hold.burst:
+                    return
+                frames, facts = ring.view(hold.burst)
+                order, verdict = self._order_of(frames, facts)
+                self.flagged_count += verdict is Verdict.SLIPPED
+                ring.add_record(
+                    BurstRecord(
+                        order=order,
+                        verdict=verdict,
+                        saturated_share=float(facts["saturated"].max()),
+                        camera_time_s=facts["camera_time_s"].copy(),
+                        host_time_s=facts["host_time_s"].copy(),
+                        time_s=facts["time_s"].copy(),
+                        stage_um=tuple(facts["stage_um"][-1]),
+                    )
+                )
+                ring.advance(hold, 1)
+        finally:
+            ring.release(hold)
+
+    def _order_of(self, frames: Counts, facts: Array) -> tuple[Array, Verdict]:
+        if facts["verdict"][0] != UNCHECKED:
+            return facts["pattern"].copy(), Verdict(facts["verdict"][0])
+        try:
+            check = self._check(frames, facts)
+        except Exception as error:  # the frames are still worth recording
+            self._warn("The pattern order could not be checked", error)
+            return (facts["pattern"] + self._tracker.offset) % len(frames), Verdict.UNKNOWN
+        return check.order, check.verdict
+
+    def _check(self, frames: Counts, facts: Array) -> OrderCheck:
+        matcher, now_s = self._matcher, facts["time_s"][-1]
+        if self._restarts:  # each burst of a plan arms the DMD anew
+            self._tracker = OrderTracker()
+        check = self._tracker.check(facts["pattern"], matcher.weigh(frames) if matcher else None)
+        self.lost_frames += check.lost_frames
+        if check.dmd_stopped:
+            self._restart_dmd(now_s)
+        else:
+            self._stopped_at_s.clear()
+        if matcher and check.verdict is Verdict.VERIFIED and now_s >= self._drift_due_s:
+            self._drift_due_s = now_s + _DRIFT_EVERY_S
+            self._drifts_px.append(matcher.drift_px(frames, check.order))
+            drifted = len(self._drifts_px) == 3 and min(self._drifts_px) > _DRIFT_LIMIT_PX
+            self.drift_px = statistics.median(self._drifts_px) if drifted else 0.0
+        return check
+
+    def _restart_dmd(self, now_s: float) -> None:
+        stopped = self._stopped_at_s
+        stopped.append(now_s)
+        self._rearm_dmd()
+        hopeless = len(stopped) > 2 and now_s - stopped[0] > _STOPPED_LIMIT_S
+        if hopeless and not self._ring.writing_ended:
+            self._fail(
+                RigError(
+                    "The DMD is not changing its pattern, and restarting it did not help. "
+                    "Check the trigger cable from the camera and the DMD's trigger mode."
+                )
+            )

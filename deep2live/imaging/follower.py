@@ -1,0 +1,151 @@
+"""Live reconstruction. It jumps to the newest frames when it falls behind."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from deep2live.analysis.motion import Shift
+from deep2live.arrays import Array, Counts, Floats
+from deep2live.clock import now_s
+from deep2live.imaging.ring import Ring
+from deep2live.reconstruction.reconstructor import Reconstruction, Reconstructor, SlidingBurst
+from deep2live.storage.session_format import BurstRecord, middle_s
+
+_MIN_REFRESH_S = 1 / 70
+_TOO_SLOW_TO_SLIDE_S = 0.1
+
+
+@dataclass(frozen=True)
+class LiveImage:
+    """An image of a whole burst, or of the latest frames between two bursts."""
+
+    burst: int  # the last whole one, which `record` describes
+    source_burst: int  # its number in the session, when that is being replayed
+    whole_burst: bool
+    result: Reconstruction
+    record: BurstRecord
+    time_s: float  # the middle of its exposures, from the start of the run
+    captured_s: float  # when its last frame reached the PC, on the clock
+    new_frames: int
+    last_frame: Counts
+    last_pattern: int
+    saturated: Array | None  # a mask, if any raw pixel saturated
+    displayed: Floats  # after motion correction and averaging
+    shift_px: Shift = (math.nan, math.nan)
+    fluorescence: dict[str, float] = field(default_factory=dict)  # by region
+
+
+class Follower:
+    def __init__(
+        self,
+        ring: Ring,
+        reconstructor: Reconstructor,
+        deliver: Callable[[LiveImage], None],
+        warn: Callable[[str, Exception], None],
+        saturation_counts: int,
+        *,
+        sliding: bool,
+    ) -> None:
+        self._ring = ring
+        self._reconstructor = reconstructor
+        self._deliver = deliver
+        self._warn = warn
+        self._saturation_counts = saturation_counts
+        self._sliding = sliding
+        self.failure: Exception | None = None  # if the latest image could not be made
+        self._next_burst = self._frames_seen = self._offset = 0
+        self._held: tuple[SlidingBurst, BurstRecord, int] | None = None
+        self.skipped_bursts = 0
+
+    def run(self) -> None:
+        ring = self._ring
+        while True:
+            with ring.changed:
+                ring.changed.wait_for(
+                    lambda: (
+                        ring.checked_count > self._next_burst
+                        or ring.checking_ended
+                        or self._can_slide()
+                    )
+                )
+            began_s = now_s()
+            try:
+                if ring.checked_count > self._next_burst:
+                    self._take_burst(ring.checked_count - 1)
+                elif ring.checking_ended:
+                    return
+                else:
+                    self._slide()
+                    time.sleep(max(began_s + _MIN_REFRESH_S - now_s(), 0))
+            except Exception as error:  # the frames go on being recorded
+                self._warn("An image could not be made", error)
+                self._held = None
+                self.failure = error
+            if now_s() - began_s > _TOO_SLOW_TO_SLIDE_S:
+                self._held = None  # leave the time to the next whole burst
+
+    def _can_slide(self) -> bool:
+        ring = self._ring
+        return (
+            self._held is not None
+            and ring.burst_count == self._next_burst
+            and ring.frame_count > self._frames_seen
+        )
+
+    def _take_burst(self, burst: int) -> None:
+        """Summing it afresh makes it equal the offline result, and sheds rounding errors."""
+        length = self._ring.burst_length
+        piece, record = self._ring.copy(burst, 0, length), self._ring.record(burst)
+        self.skipped_bursts += burst - self._next_burst
+        self._next_burst, self._held = burst + 1, None
+        if piece is None or record is None:
+            self.skipped_bursts += 1
+            return
+        frames, facts = piece
+        window = SlidingBurst(self._reconstructor, frames, record.order)
+        self._offset = int(record.order[-1] - facts["pattern"][-1])
+        held = window, record, int(facts["source_burst"][-1])
+        self._show(held, frames, facts, (burst + 1) * length)
+        self._held = held if self._sliding else None
+
+    def _slide(self) -> None:
+        ring, length = self._ring, self._ring.burst_length
+        first = self._next_burst * length
+        end = min(ring.frame_count, first + length - 1)  # the last frame comes with its burst
+        piece = ring.copy(self._next_burst, self._frames_seen - first, end - first)
+        if piece is not None and self._held is not None and len(piece[0]):
+            for frame, pattern in zip(piece[0], piece[1]["pattern"], strict=True):
+                if pattern >= 0:
+                    self._held[0].replace(frame, (pattern + self._offset) % length)
+            self._show(self._held, *piece, end)
+
+    def _show(
+        self, held: tuple[SlidingBurst, BurstRecord, int], frames: Counts, facts: Array, end: int
+    ) -> None:
+        window, record, source = held
+        result, length, last = window.reconstruct(), self._ring.burst_length, facts[-1]
+        any_saturated = record.saturated_share > 0 or facts["saturated"].any()
+        # Between bursts, the oldest frame in the image is the last burst's next to be replaced.
+        ends_s = np.array([record.time_s[end % length], last["time_s"]])
+        image = LiveImage(
+            burst=self._next_burst - 1,
+            source_burst=source,
+            whole_burst=end % length == 0,
+            result=result,
+            record=record,
+            time_s=float(middle_s(ends_s)),
+            captured_s=float(last["pushed_s"]),
+            new_frames=end - self._frames_seen,
+            last_frame=frames[-1].copy(),
+            last_pattern=int(last["pattern"] + self._offset) % length,
+            saturated=window.frames.max(axis=0) >= self._saturation_counts
+            if any_saturated
+            else None,
+            displayed=result.image,
+        )
+        self._frames_seen = end
+        self.failure = None
+        self._deliver(image)

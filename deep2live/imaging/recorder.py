@@ -1,0 +1,167 @@
+"""The reader that never loses a frame: from the ring to a session."""
+
+import logging
+import math
+import threading
+from collections.abc import Sequence
+from typing import Protocol
+
+from deep2live.errors import ImageError
+from deep2live.imaging.follower import LiveImage
+from deep2live.imaging.journal import Journal
+from deep2live.imaging.live_analysis import LiveAnalysis
+from deep2live.imaging.ring import Hold, Ring
+from deep2live.imaging.session_images import SessionImages
+from deep2live.offline.measure import store_measurements
+from deep2live.storage import annotations
+from deep2live.storage.annotations import Annotations, Event
+from deep2live.storage.session import open_session
+from deep2live.storage.session_writer import SessionWriter
+
+_MAX_BATCH = 16
+_ANNOTATE_EVERY_S = 0.5
+
+
+class Owner(Protocol):
+    """The run, as a recorder sees it."""
+
+    journal: Journal
+    analysis: LiveAnalysis
+    error: Exception | None
+
+    def fail(self, error: Exception) -> None: ...
+
+    def warn(self, fact: str, error: Exception) -> None: ...
+
+
+class Recorder:
+    """Records the bursts from `hold` on; or only `chosen` ones, for one position of a plan."""
+
+    def __init__(
+        self,
+        owner: Owner,
+        ring: Ring,
+        hold: Hold,
+        writer: SessionWriter,
+        images: SessionImages,
+        events: Sequence[Event],
+        chosen: Sequence[int] | None,
+    ) -> None:
+        self._owner = owner
+        self._ring = ring
+        self._hold = hold
+        self.writer = writer
+        self._images = images
+        self._events = list(events)
+        self._chosen = None if chosen is None else {burst: i for i, burst in enumerate(chosen)}
+        self._first = hold.burst
+        self._end = math.inf
+        self._annotations = Annotations()
+        self._has_reference = False
+        self.active = True  # until the last burst has left the ring
+        self.image_error: ImageError | None = None
+        # Started before the light is, because Python starts no threads while it exits.
+        self._image_thread = threading.Thread(target=images.run, name="images", daemon=True)
+        self.thread = threading.Thread(target=self._run, name="recorder", daemon=True)
+
+    def start(self) -> None:
+        self._image_thread.start()
+        self.thread.start()
+
+    def offer(self, image: LiveImage) -> None:
+        if (index := self._index_of(image.burst)) is not None:
+            self._images.offer(index, image.result)
+
+    def mark(self, event: Event) -> None:
+        self._events.append(event)
+
+    def finish(self) -> None:
+        """End with the burst that is being captured now."""
+        with self._ring.changed:
+            self._end = min(self._end, self._ring.burst_count + 1)
+
+    def _run(self) -> None:
+        owner = self._owner
+        with owner.journal.copied_into(self.writer.path):
+            owner.journal.note(f"Recording to {self.writer.path}.")
+            try:
+                self._record()
+            except Exception as error:
+                owner.fail(error)  # the light goes off before the slow tidying below
+            finally:
+                self._ring.release(self._hold)
+                self.active = False
+            self._annotate()
+            self._complete_images()
+            try:
+                self.writer.close(*(e and str(e) for e in (owner.error, self.image_error)))
+                owner.journal.note(f"Closed {self.writer.path}: {self.writer.burst_count} bursts.")
+            except Exception as error:
+                owner.fail(error)
+
+    def _index_of(self, burst: int) -> int | None:
+        if not self._first <= burst < self._end:
+            return None
+        return burst - self._first if self._chosen is None else self._chosen.get(burst)
+
+    def _record(self) -> None:
+        ring, hold = self._ring, self._hold
+        while hold.burst < self._end:
+            with ring.changed:
+                ring.changed.wait_for(
+                    lambda: ring.checked_count > hold.burst or ring.checking_ended,
+                    _ANNOTATE_EVERY_S,
+                )
+                ended = ring.checking_ended
+                batch = range(
+                    hold.burst, int(min(ring.checked_count, hold.burst + _MAX_BATCH, self._end))
+                )
+            if own := [burst for burst in batch if self._index_of(burst) is not None]:
+                records = [record for burst in own if (record := ring.record(burst))]
+                self.writer.append(records, [ring.view(burst)[0] for burst in own])
+                self._images.notice_bursts()
+            ring.advance(hold, len(batch))
+            self._annotate()
+            if ended and not batch:
+                frames, facts = ring.view(hold.burst)
+                count = min(ring.frame_count - hold.burst * ring.burst_length, ring.burst_length)
+                if count and self._index_of(hold.burst) is not None:
+                    self.writer.keep_leftover(frames[:count], facts["pattern"][:count])
+                return
+
+    def _annotate(self) -> None:
+        """Written as they change, so that a crash loses none."""
+        analysis, info = self._owner.analysis, self.writer.info
+        estimator = analysis.estimator
+        one_plane = self._chosen is None and info.plane_count == 1
+        refer = one_plane and analysis.correct_motion and not self._has_reference
+        try:
+            now = Annotations(notes=analysis.notes, events=tuple(self._events), rois=analysis.rois)
+            if estimator is not None and refer and estimator.reference.shape == info.shape:
+                annotations.write_annotations(self.writer.path, now)
+                annotations.write_reference(self.writer.path, estimator.reference)
+                self._has_reference = True
+            elif now != self._annotations:
+                annotations.write_annotations(self.writer.path, now)
+            self._annotations = now
+        except Exception as error:  # it is tried again with the next burst
+            self._owner.warn("The notes, events and regions could not be stored", error)
+            if not self.active:
+                self._note_lack("notes, events and regions", error)
+
+    def _complete_images(self) -> None:
+        self._images.notice_end()
+        self._image_thread.join()
+        if self._images.failure is not None:
+            self._note_lack("images", self._images.failure)
+        try:
+            store_measurements(open_session(self.writer.path))
+        except Exception as error:
+            self._note_lack("traces", error)
+
+    def _note_lack(self, what: str, error: Exception) -> None:
+        self._owner.journal.log(logging.INFO, f"The {what} are incomplete.", error)
+        self.image_error = self.image_error or ImageError(
+            f"The raw frames are in {self.writer.path}, but its {what} are incomplete "
+            f"({error!r}). `deep2live reconstruct` makes images and traces again."
+        )

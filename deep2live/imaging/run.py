@@ -1,0 +1,305 @@
+"""One run: its states, its threads, and how it stops."""
+
+import atexit
+import logging
+import math
+import threading
+from collections.abc import Callable, Iterator
+from enum import Enum
+from pathlib import Path
+from typing import Self
+
+from deep2live.clock import now_s
+from deep2live.errors import ImageError, InputError, RigError, ShutterError
+from deep2live.imaging.checker import Checker
+from deep2live.imaging.follower import Follower, LiveImage
+from deep2live.imaging.journal import Journal
+from deep2live.imaging.live_analysis import LiveAnalysis
+from deep2live.imaging.prepared import Prepared
+from deep2live.imaging.recording import Recordings
+from deep2live.imaging.ring import Ring
+from deep2live.imaging.session_images import Volume
+from deep2live.imaging.status import RateMeter, Status
+from deep2live.imaging.subscribers import Inbox, Subscribers
+from deep2live.storage.annotations import Event
+
+_TICK_S = 0.05
+
+
+class State(Enum):
+    PREVIEWING = "previewing"
+    RECORDING = "recording"
+    CLOSING = "closing"  # the light is off, and sessions are being completed
+    ENDED = "ended"
+
+
+class Run:
+    """Making one starts it. Leaving its `with` block stops it and raises its error."""
+
+    def __init__(self, prepared: Prepared, analysis: LiveAnalysis | None = None) -> None:
+        self.prepared = prepared
+        self.plan = prepared.plan
+        self.analysis = analysis or LiveAnalysis()
+        self.journal = Journal()
+        self.latest: LiveImage | None = None
+        self.error: Exception | None = None
+        self.warning = ""  # the latest fault that the run has outlived
+        self._warned: set[str] = set()
+        self._done = threading.Event()
+        self._inbox = Inbox()
+        self._subscribers = Subscribers(self._note_failed_subscriber)
+        self._rate = RateMeter()
+        self._delay_ms = 0.0
+        self._timed_out = False
+        self._attended_s = now_s()  # when a preview was last of any use
+        self.journal.note(f"Starting: {prepared.info.model_dump_json(exclude={'started'})}")
+        try:
+            self._assemble()
+            if prepared.settings.output is not None:
+                self.record(prepared.settings.output)
+        except BaseException as error:
+            self.journal.log(logging.INFO, f"The run did not start. {error}", error)
+            raise
+        self.analysis.restart()
+        if not self._feed.keeps_reference:
+            self.analysis.forget_reference()
+        atexit.register(self.finish)
+        self._spawn("supervisor", self._supervise)
+
+    def _assemble(self) -> None:
+        prepared = self.prepared
+        self._ring = ring = Ring(
+            prepared.ring_bursts, prepared.pattern_count, prepared.camera.shape
+        )
+        self._feed = feed = prepared.new_feed()
+        self._recordings = Recordings(self, prepared, ring, feed)
+        self._checker = Checker(
+            ring,
+            prepared.viewing.matcher,
+            feed.rearm_dmd,
+            self.fail,
+            self.warn,
+            restarts=prepared.restarts_dmd,
+        )
+        self._follower = Follower(
+            ring,
+            prepared.reconstructor,
+            self._deliver,
+            self.warn,
+            prepared.camera.saturation_counts,
+            sliding=prepared.settings.every_frame
+            and prepared.one_plane
+            and not prepared.unpatterned,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.finish()
+        if kind is None or isinstance(self.error, ShutterError):
+            self.wait()
+
+    def __iter__(self) -> Iterator[LiveImage]:
+        """Images until the run ends. A loop that falls behind skips to the recent ones."""
+        return iter(self._inbox)
+
+    def subscribe(self, callback: Callable[[LiveImage], object]) -> None:
+        """Call back on a thread of its own, and never after a stop or the end of the run.
+
+        An exception there is logged, and the run goes on.
+        """
+        self._subscribers.add(callback)
+
+    @property
+    def state(self) -> State:
+        if self._done.is_set():
+            return State.ENDED
+        if self._ring.writing_ended:
+            return State.CLOSING
+        return State.RECORDING if self.recording else State.PREVIEWING
+
+    @property
+    def running(self) -> bool:
+        """True until the light is off and every session is closed."""
+        return self.state is not State.ENDED
+
+    @property
+    def capturing(self) -> bool:
+        return self.state in (State.PREVIEWING, State.RECORDING)
+
+    @property
+    def recording(self) -> bool:
+        return self._recordings.active
+
+    @property
+    def sessions(self) -> list[Path]:
+        """Of the latest recording: one, or one for each position."""
+        return self._recordings.paths
+
+    @property
+    def volume(self) -> Volume | None:
+        """The latest unpatterned z-stack."""
+        return self._recordings.volume
+
+    @property
+    def reached_limit(self) -> bool:
+        limit = self.prepared.extent.burst_count or math.inf
+        return self._timed_out or self._ring.burst_count >= limit
+
+    def record(self, path: str | Path) -> None:
+        """Start a session, with the pre-trigger's bursts from before this moment."""
+        self._recordings.begin(Path(path))
+
+    def stop_recording(self) -> None:
+        self._recordings.finish()
+
+    def mark(self, label: str = "event") -> None:
+        """Note an event in the session, at the present time."""
+        self._recordings.mark(Event(time_s=self._feed.time_s(), label=label))
+
+    def jog(self, axis: str, step_um: float) -> None:
+        """Move the stage's "x", "y" or "z" during a preview. A refused move changes nothing."""
+        if self.recording or self.plan:
+            raise InputError("The stages are locked while recording or following a plan.")
+        self._feed.jog(axis, step_um)
+        self._attended_s = now_s()
+        self.journal.note(f"Moved {axis} by {step_um:g} µm.")
+        self.analysis.forget_reference(moving=True)
+
+    def stop(self) -> None:
+        """Close the shutter now. Safe from any thread and from a signal handler."""
+        self._subscribers.silence()
+        self._feed.stop()
+
+    def finish(self) -> None:
+        """Stop, and wait until every session is closed. Ctrl-C takes effect only after that."""
+        interrupt = None
+        while self.running:
+            try:
+                self.stop()
+                self._done.wait()
+            except KeyboardInterrupt as error:
+                interrupt = error
+        if interrupt is not None:
+            raise interrupt
+
+    def wait(self, timeout_s: float | None = None) -> bool:
+        """Whether the run has ended. Raises what ended it, if that was an error."""
+        deadline_s = math.inf if timeout_s is None else now_s() + timeout_s
+        # In steps, because Windows delivers Ctrl-C only between waits.
+        while self.running and (left_s := deadline_s - now_s()) > 0:
+            self._done.wait(min(left_s, 0.1))
+        ended = not self.running
+        if ended and self.error is not None:
+            raise self.error
+        return ended
+
+    def status(self) -> Status:
+        return Status(
+            frames_per_s=self._rate.frames_per_s,
+            bursts=self._ring.burst_count,
+            recorded_bursts=self._recordings.burst_count,
+            buffer_fill=self._ring.frames.fill,
+            lost_frames=self._feed.lost_frames + self._checker.lost_frames,
+            flagged_bursts=self._checker.flagged_count,
+            skipped_bursts=self._follower.skipped_bursts,
+            delay_ms=self._delay_ms,
+            drift_px=self._checker.drift_px,
+        )
+
+    def fail(self, error: Exception) -> None:
+        """End the run. The first error is kept, but nothing matters more than the shutter."""
+        if self.error is None or isinstance(error, ShutterError):
+            self.error = error
+        self.stop()
+        self.journal.log(logging.INFO, f"The run failed. {error}", error)
+
+    def warn(self, fact: str, error: Exception) -> None:
+        """Report a fault that costs no frame, once."""
+        self.warning = f"{fact} ({error!r})."
+        if fact not in self._warned:
+            self._warned.add(fact)
+            self.journal.log(logging.INFO, fact, error)
+            self.journal.log(logging.WARNING, f"{self.warning} Raw frames are not affected.")
+
+    def _note_failed_subscriber(self, error: Exception) -> None:
+        self.journal.log(logging.ERROR, "A subscriber failed; the run goes on.", error)
+
+    def _deliver(self, image: LiveImage) -> None:
+        try:
+            image = self.analysis.process(image, one_plane=self.prepared.one_plane)
+        except Exception as error:
+            self.warn("An image could not be analysed", error)
+        self.latest = image
+        self._delay_ms = 1000 * (now_s() - image.captured_s)
+        self._inbox.put(image)
+        self._subscribers.put(image)
+        if image.whole_burst:
+            self._recordings.offer(image)
+
+    def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self.fail(error)
+
+        # Daemons, so that a script can end; `finish` is what waits for the data.
+        thread = threading.Thread(target=guarded, name=name, daemon=True)
+        thread.start()
+        return thread
+
+    def _supervise(self) -> None:
+        try:
+            checker = self._spawn("checker", self._checker.run)
+            follower = self._spawn("follower", self._follower.run)
+            capture = self._spawn("capture", lambda: self._feed.deliver(self._ring, self.journal))
+            while capture.is_alive():
+                self._rate.observe(self._ring)
+                self._enforce_limits()
+                capture.join(_TICK_S)
+            self._recordings.end_capture()
+            checker.join()
+            self._ring.end_checking()
+            follower.join()
+        finally:
+            self._close()
+
+    def _enforce_limits(self) -> None:
+        settings, time_s = self.prepared.settings, now_s()
+        began_s, recorded_s = self._feed.began_s, self._recordings.first_began_s
+        armed = settings.pre_trigger_s > 0 and recorded_s is None
+        if began_s is None or self.error is not None:
+            return
+        if settings.duration_s and not armed:
+            start_s = max(began_s, recorded_s or 0) if settings.pre_trigger_s else began_s
+            if time_s - start_s >= settings.duration_s:
+                self._timed_out = True
+                self.stop()
+        if self.recording or (settings.has_limit and not armed):
+            self._attended_s = time_s
+        elif time_s - self._attended_s > self.prepared.max_preview_s:
+            self.fail(
+                RigError(
+                    f"The light was on for {self.prepared.max_preview_s:g} s with nothing recorded "
+                    "or moved, so it was turned off. Start again, or raise shutter.max_preview_s."
+                )
+            )
+        if (failure := self._follower.failure) is not None and not self.recording:
+            self.fail(ImageError(f"No image can be made ({failure!r}), so the preview has ended."))
+
+    def _close(self) -> None:
+        try:
+            self._feed.stop()
+            self._recordings.end_capture()
+            self._ring.end_checking()
+            self._subscribers.end()
+            image_error = self._recordings.await_closing()
+            self.error = self.error or image_error
+            self._subscribers.await_return()
+            self.journal.note(f"Ended: {self.status()}")
+        finally:
+            atexit.unregister(self.finish)
+            self._done.set()
+            self._inbox.end()

@@ -1,0 +1,1 @@
+"""Work on saved data: one resumable driver, its jobs, traces and exports."""

@@ -1,0 +1,57 @@
+"""What the offline driver needs of a job."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from deep2live.calibration.calibration import Calibration
+from deep2live.calibration.order import Evidence
+from deep2live.methods.interface import Method, OnProgress, TimedImage
+from deep2live.storage.session import Session
+from deep2live.storage.session_format import BurstRecord
+
+
+@dataclass(frozen=True, eq=False)
+class Done:
+    image: TimedImage
+    record: BurstRecord
+    evidence: Evidence | None = None  # of the pattern order, while that is not yet confirmed
+
+
+class Work(Protocol):
+    """A job with its files open. `block` may be called from `threads` threads at once."""
+
+    count: int  # of bursts
+    threads: int
+    fields: dict[str, Any]  # for the output's header
+    notes: list[str]  # for the user, before the work starts
+    calibration: Calibration | None
+
+    @property
+    def method(self) -> Method: ...
+
+    def block(self, bursts: range, on_progress: OnProgress = ...) -> Iterator[Done]:
+        """The images of some whole spans, independent of all others."""
+
+    def confirm(self, done: Done) -> Done:
+        """Called for each burst in order, to settle what depends on earlier ones."""
+
+    def resume(self, partial: Session) -> None:
+        """Take up what `confirm` knew when an earlier attempt was interrupted."""
+
+    def annotate(self, result: Session) -> None: ...
+
+    def write_tiff(self, result: Session, output: Path) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Job(Protocol):
+    """Only paths, names and numbers, so that it can be sent to another machine."""
+
+    @property
+    def inputs(self) -> list[Path]: ...
+
+    def open(self, output: Path) -> Work:
+        """Raises if `output` cannot be made of these inputs."""

@@ -1,0 +1,1 @@
+"""Getting a rig ready: choosing patterns, calibrating and `doctor`."""

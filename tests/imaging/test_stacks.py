@@ -1,0 +1,183 @@
+"""Unpatterned z-stacks: acquiring them, and de-scattering saved ones."""
+
+import json
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+
+import deep2live
+from deep2live import VolumeReconstructor, open_session
+from deep2live.errors import Deep2LiveError, InputError, RigError
+from deep2live.hardware.profile import DEVICE_CONFIGS
+from deep2live.offline.driver import carry_out
+from deep2live.offline.stacks import StackJob
+from deep2live.simulation.evaluation import score
+from deep2live.sources.files import open_source
+from deep2live.sources.replay import Replay
+
+from helpers import Table, cli, small_profile, start, wait_until
+
+SHALLOW = {"Specimen": "twigs", "DepthSL": 1.5, "PeakPhotons": 100}
+STACK = "z_plan: {range: 10, step: 1}"
+
+
+def acquire(rig, folder, text=STACK):
+    return start(rig, pattern_count=1, depth_um=70, output=folder / "s.zarr", plan=text)
+
+
+@pytest.mark.parametrize("mode", ["slm-sequence", "software"])
+def test_a_stack_is_stored_raw_and_descattered(mock_rig, tmp_path, mode):
+    rig = mock_rig(f"dmd.mode = '{mode}'\nstages.settle_ms = 0", **SHALLOW)
+    run = acquire(rig, tmp_path)
+    run.wait()
+    session, truth = open_session(tmp_path / "s.zarr"), Table(rig).imager.truth()
+    assert session.raw.shape == session.reconstruction.shape == (1, 1, 11, 96, 128)
+    assert (session.info.method, session.info.complete) == ("volume", True)
+    assert run.status().flagged_bursts == 0
+    raw, stored = session.raw[0, 0], zarr.open_array(session.path / "reconstruction/0")[0, 0]
+    expected = VolumeReconstructor()(raw, pixel_um=0.33, step_um=1, depth_um=70)
+    assert np.array_equal(stored, expected)
+    assert np.array_equal(run.volume.descattered, expected)
+    assert score(stored[5], truth).psnr_db > score(raw[5] - 300.0, truth).psnr_db + 4
+
+
+def test_a_rig_without_a_dmd_takes_stacks_and_refuses_patterns(tmp_path):
+    lines = (DEVICE_CONFIGS / "mock.cfg").read_text().splitlines()
+    config, plan = tmp_path / "plain.cfg", tmp_path / "plan.yaml"
+    config.write_text("\n".join(line for line in lines if "DMD" not in line))
+    plan.write_text("z_plan: {range: 3, step: 1}\ntime_plan: {interval: 0, loops: 2}")
+    with pytest.raises(RigError, match="--unpatterned"), deep2live.live(config):
+        pass
+    options = "--rig", config, "--plan", plan, "--unpatterned", "--depth-sl", 0.5
+    cli("live", *options, "-o", tmp_path / "s.zarr")
+    summary = json.loads(cli("inspect", tmp_path / "s.zarr", "--json").stdout)
+    assert (summary["bursts"], summary["reconstructed"], summary["plane_count"]) == (8, 8, 4)
+    assert open_session(tmp_path / "s.zarr").raw[1].max() > 1000
+
+
+def test_each_stack_of_a_time_lapse_is_ready_before_the_next(mock_rig, tmp_path):
+    text = "z_plan: {range: 2, step: 1}\ntime_plan: {interval: 600, loops: 2}"
+    rig = mock_rig("stages.deeper = '-z'", **SHALLOW)
+    with acquire(rig, tmp_path, text) as run:
+        wait_until(lambda: run.volume)
+        assert run.capturing
+        assert not Table(rig).shutter_open
+        assert run.volume.geometry.step_um == -1
+        assert len(open_session(tmp_path / "s.zarr").reconstruction) == 1
+
+
+def test_a_stack_that_was_cut_short_keeps_its_planes(mock_rig, tmp_path):
+    with acquire(mock_rig(**SHALLOW), tmp_path, "z_plan: {range: 100, step: 1}") as run:
+        wait_until(lambda: run.status().bursts >= 3)
+    session = open_session(tmp_path / "s.zarr")
+    assert 3 <= session.burst_count == len(session.support) == len(run.volume.raw) < 101
+    assert not session.damage()
+
+
+def test_replaying_and_reprocessing_repeat_the_volume(tmp_path):
+    (plan := tmp_path / "plan.yaml").write_text("z_plan: {range: 4, step: 1}")
+    rig, path = small_profile(tmp_path, **SHALLOW), tmp_path / "s.zarr"
+    with deep2live.live(rig, output=path, plan=plan, unpatterned=True, depth_um=20) as run:
+        run.wait()
+    start(Replay(open_session(path), np.inf), output=tmp_path / "again.zarr").wait()
+    cli("volume", path, "-o", tmp_path / "out.zarr")
+    for name in ("again.zarr", "out.zarr"):
+        copy = open_session(tmp_path / name)
+        assert np.array_equal(copy.reconstruction[0, 0], run.volume.descattered)
+        assert (copy.info.pixel_um, copy.info.step_um, copy.info.simulated) == (0.33, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("extra", "text", "message"),
+    [
+        ("", "z_plan: {relative: [0, 1, 5]}", "even steps"),
+        ("dmd.mode = 'external'", STACK, "every mirror"),
+    ],
+)
+def test_what_cannot_work_is_refused_in_the_dark(mock_rig, tmp_path, extra, text, message):
+    with pytest.raises(Deep2LiveError, match=message):
+        acquire(mock_rig(extra), tmp_path, text)
+    assert not (tmp_path / "s.zarr").exists()
+
+
+@pytest.fixture(scope="module")
+def stack():
+    y, x = np.ogrid[:40, :52]
+    light = 40 * np.exp(-((y - x / 2 - np.arange(6)[:, None, None]) ** 2) / 8) + 3
+    return (np.random.default_rng(0).poisson(light) + 100).astype(np.uint16)
+
+
+def run_job(path, output, plane_axis=None):
+    carry_out(StackJob(path, plane_axis=plane_axis), output)
+    with open_source(output) as source:
+        return source.frames(), (source.pixel_um, source.step_um)
+
+
+IMAGEJ = {"imagej": True, "resolution": (4, 4)}
+NANOMETRES = {"PhysicalSizeX": 250, "PhysicalSizeXUnit": "nm", "PhysicalSizeZ": 2}
+
+
+@pytest.mark.parametrize("name", ["out.tif", "out.ome.tif"])
+@pytest.mark.parametrize(
+    ("options", "metadata", "voxel_um"),
+    [
+        (IMAGEJ, {"unit": "micron", "spacing": 2}, (0.25, 2)),
+        (IMAGEJ, {"unit": "um"}, (0.25, 1)),
+        ({"ome": True}, NANOMETRES, (0.25, 2)),
+        ({"ome": True}, {"PhysicalSizeX": 0.25}, (0.25, None)),
+        ({"compression": "zlib", "byteorder": ">"}, {}, (None, None)),
+    ],
+)
+def test_the_voxel_size_is_used_and_carried(stack, tmp_path, name, options, metadata, voxel_um):
+    tifffile.imwrite(tmp_path / "é in.tif", stack, metadata={"axes": "ZYX"} | metadata, **options)
+    result, written_um = run_job(tmp_path / "é in.tif", tmp_path / name)
+    assert written_um == voxel_um
+    expected = VolumeReconstructor()(stack, pixel_um=voxel_um[0], step_um=voxel_um[1])
+    assert np.array_equal(result, expected)
+
+
+def test_several_stacks_are_kept_apart(stack, tmp_path):
+    pair = np.stack([stack, stack[:, ::-1]], axis=1)
+    expected = np.concatenate([VolumeReconstructor()(pair[:, channel]) for channel in (0, 1)])
+    tifffile.imwrite(tmp_path / "in.tif", pair, imagej=True, metadata={"axes": "ZCYX"})
+    assert np.array_equal(run_job(tmp_path / "in.tif", tmp_path / "a.tif")[0], expected)
+    np.save(tmp_path / "in.npy", pair)
+    with pytest.raises(InputError, match="--plane-axis"):
+        run_job(tmp_path / "in.npy", tmp_path / "b.tif")
+    assert np.array_equal(run_job(tmp_path / "in.npy", tmp_path / "b.tif", 0)[0], expected)
+
+
+def test_an_interrupted_volume_resumes_after_its_last_whole_stack(stack, tmp_path):
+    stacks = np.stack([stack, stack[:, ::-1], stack[:, :, ::-1]])
+    np.save(tmp_path / "in.npy", stacks)
+    job, output = StackJob(tmp_path / "in.npy", plane_axis=1), tmp_path / "out.zarr"
+
+    def interrupt(done, _):
+        if done == 8:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        carry_out(job, output, on_progress=interrupt)
+    assert carry_out(job, output).resumed_from == 6
+    expected = list(map(VolumeReconstructor(), stacks))
+    assert np.array_equal(open_session(output).reconstruction[:, 0], expected)
+
+
+def test_the_command_says_what_it_assumed_and_overwrites_nothing(stack, tmp_path):
+    tifffile.imwrite(source := tmp_path / "in.tif", stack)
+    arguments = "volume", source, "-o", tmp_path / "out.tif", "--step-um", -2, "--depth-um", 50
+    assert "0.17 µm is assumed" in cli(*arguments).stderr
+    expected = VolumeReconstructor()(stack, step_um=-2, depth_um=50)
+    assert np.array_equal(tifffile.imread(tmp_path / "out.tif"), expected)
+    assert "already exists" in cli(*arguments, status=1).stderr
+
+
+def test_a_failure_leaves_no_output(stack, tmp_path):
+    broken = np.stack([stack, stack]).astype(float)
+    broken[1, 2, 3, 4] = np.nan
+    np.save(tmp_path / "in.npy", broken)
+    with pytest.raises(InputError, match="NaN"):
+        run_job(tmp_path / "in.npy", tmp_path / "out.zarr", 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.npy"]

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import tifffile
+
+from deep2live import Calibration, Reconstructor, load_calibration, open_session
+from deep2live.calibration.patterns import PatternDesign
+from deep2live.errors import CalibrationError
+from deep2live.hardware.mock.imager import Imager
+from deep2live.hardware.mock.table import Faults
+from deep2live.setup import calibrate, pattern_choice
+from deep2live.simulation.evaluation import score
+
+from helpers import Table, cli, small_profile, start
+
+
+@pytest.mark.parametrize(("rotation_deg", "mirrored"), [(2, 0), (37, 1), (-90, 1)])
+def test_an_unknown_dmd_is_mapped_and_images_as_well_as_the_true_patterns(
+    mock_rig, tmp_path, rotation_deg, mirrored
+):
+    rig = mock_rig(DmdRotationDeg=rotation_deg, DmdMirrored=mirrored, Vignetting=0.55)
+    profile, path = tmp_path / "rig.toml", tmp_path / "cal.zarr"
+    cli("calibrate", "--rig", profile, "--yes", "-o", path)
+    cli("live", "--rig", profile, "--calibration", path, "--bursts", 3, "-o", tmp_path / "s.zarr")
+    known, scene = load_calibration(path).provenance, Table(rig).scene
+
+    corners = np.array([[0, 0, 1], [127, 0, 1], [0, 95, 1], [127, 95, 1]]).T
+    mirrors = np.linalg.solve(np.vstack([scene.mirror_to_pixel, (0, 0, 1)]), corners)
+    error_px = np.hypot(*(known.mirror_to_sensor @ mirrors - corners[:2])).max()
+    assert known.counts_per_photon == pytest.approx(300 / 16.6, rel=0.05)
+    assert (tmp_path / "cal-report.png").stat().st_size > 10_000
+
+    with rig.thin_layer_in_place():
+        layer = Imager(Table(rig).scene)
+    masks = pattern_choice.masks_of(known.shown, None, scene.dmd_shape)
+    true = Calibration(
+        np.array([layer.photons(m, 0, 2) for m in list(masks)]), np.full((96, 128), 300, "f")
+    )
+    session, truth, ideal = (
+        open_session(tmp_path / "s.zarr"),
+        Imager(scene).truth(),
+        Reconstructor(true),
+    )
+    loss_db = np.mean(
+        [
+            score(ideal(session.burst(i)), truth)[0] - score(session.image(i), truth)[0]
+            for i in range(3)
+        ]
+    )
+    print(f"map error {error_px:.3f} px, loss {loss_db:.2f} dB")
+    assert error_px < 0.3
+    assert loss_db < 0.5
+
+
+def test_cells_are_sized_in_micrometres_at_the_sample(mock_rig):
+    assert (
+        calibrate.measure(
+            mock_rig("patterns.cell_um = 2")
+        ).calibration.provenance.shown.cell_mirrors
+        == 12
+    )
+
+
+def test_a_dmd_that_starts_off_is_calibrated_in_the_true_order(mock_rig):
+    rig = mock_rig()
+    clean = calibrate.measure(rig).calibration
+    Table(rig).faults = Faults(start_pattern=9, lose_frames={100})
+    assert (
+        np.corrcoef(calibrate.measure(rig).calibration.patterns.ravel(), clean.patterns.ravel())[
+            0, 1
+        ]
+        > 0.99
+    )
+
+
+@pytest.mark.parametrize("find_map", [True, False])
+@pytest.mark.parametrize(
+    ("photons", "faults", "message"),
+    [(0, {}, "laser"), (1e6, {}, "saturated"), (500, {"dmd_unplugged": True}, "do not modulate")],
+)
+def test_a_bad_calibration_is_refused(mock_rig, photons, faults, message, find_map):
+    rig = mock_rig()
+    rig.call("lab:set_layer_photons", photons)
+    Table(rig).faults = Faults(**faults)
+    with pytest.raises(CalibrationError, match=message):
+        calibrate.measure(rig, find_map=find_map)
+
+
+def test_the_users_own_masks_are_shown_and_a_change_is_noticed(mock_rig, record, tmp_path):
+    rig = mock_rig("patterns.file = 'own.tif'")
+    masks = PatternDesign(kind="hadamard", count=16).masks(rig.state.dmd_shape, 10)
+    tifffile.imwrite(tmp_path / "own.tif", masks * np.uint8(255))
+    session = record(rig, 1)
+    assert session.raw.shape[1] == 16
+    assert np.array_equal(np.array(Table(rig).sequence) > 0, masks)
+    tifffile.imwrite(tmp_path / "own.tif", ~masks * np.uint8(255))
+    with pytest.raises(Exception, match="other patterns"):
+        start(rig, calibration=session.calibration, bursts=1)
+
+
+def test_the_guide_waits_for_a_yes(tmp_path):
+    done = cli(
+        "calibrate",
+        "--rig",
+        small_profile(tmp_path),
+        "-o",
+        tmp_path / "c.zarr",
+        input="n\n",
+        status=1,
+    )
+    assert "thin, even fluorescent layer" in done.stderr
+    assert not (tmp_path / "c.zarr").exists()
+
+
+def test_existing_stacks_become_a_calibration(experiment, tmp_path):
+    calibration = experiment.calibration
+    np.save(tmp_path / "p.npy", calibration.patterns + calibration.dark)
+    np.save(tmp_path / "d.npy", calibration.dark)
+    assert (
+        "Good"
+        in cli(
+            "calibrate", "--patterns", "p.npy", "--dark", "d.npy", "-o", "c.zarr", cwd=tmp_path
+        ).stderr
+    )
+    assert np.allclose(
+        load_calibration(tmp_path / "c.zarr").patterns, calibration.patterns, atol=0.01
+    )
