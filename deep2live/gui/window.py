@@ -179,7 +179,7 @@ class MainWindow(QMainWindow):
         self.status.setText(prepared.method.engine.backend)
         if run is not None:
             status = run.status()
-            cautions = warnings(status, self.views.shown) + [run.warning] + cautions
+            cautions = [*warnings(status, self.views.shown), run.warning, *cautions]
             self.status.setText(
                 status_line(status, prepared.method.engine.backend, self.views.delay_ms)
             )
@@ -191,7 +191,7 @@ class MainWindow(QMainWindow):
         error = controller.error
         _set_text(
             self.notice,
-            error or " ".join([*cautions, controller.message]).strip(),
+            error or " ".join(filter(None, [*cautions, controller.message])),
             "#ff8a80" if error else "#ffd166",
         )
         if controller.report is not None:

@@ -56,7 +56,7 @@ def apply_shutdown_preset(core: CMMCorePlus) -> None:
     if not core.isConfigDefined(*SHUTDOWN_PRESET):
         return
     settings = [tuple(setting)[:3] for setting in core.getConfigData(*SHUTDOWN_PRESET)]
-    failures = {}
+    failures: dict[tuple[str, str, str], str] = {}
     for _ in range(2):  # a setting may depend on a later one
         for label, name, value in settings:
             try:
@@ -69,7 +69,7 @@ def apply_shutdown_preset(core: CMMCorePlus) -> None:
         while any(map(core.deviceBusy, labels)) and now_s() < deadline_s:
             time.sleep(0.005)
     if failures:
-        listed = ", ".join(f"{label}.{name}" for label, name, _ in failures)
+        listed = ", ".join(f"{label}.{name} ({why})" for (label, name, _), why in failures.items())
         raise RigError(f"The Shutdown preset could not set {listed}. Turn that off by hand.")
 
 

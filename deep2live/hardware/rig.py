@@ -137,7 +137,7 @@ class Rig:
         return list(self.call(f"{_DEVICES}problems", pattern_count))
 
     def change_camera(self, wanted: CameraChange) -> None:
-        """All of the change is made, or none. The state is read anew either way."""
+        """All of the change is made, or none."""
         self._state = self.call(f"{_DEVICES}change_camera", wanted)
 
     def restore_camera(self, before: CameraState) -> None:
@@ -158,7 +158,7 @@ class Rig:
         self.link.submit(f"{_DEVICES}rearm_dmd")
 
     def read_position(self) -> Position:
-        self.position = self.call(f"{_DEVICES}read_position")
+        self.position = dict(self.call(f"{_DEVICES}read_position"))
         return self.position
 
     def require_reachable(self, targets: list[Position]) -> None:

@@ -151,7 +151,7 @@ def _prepare_replay(replay: Replay, settings: Settings, earlier: Prepared | None
             "will differ."
         )
     fields = recorded.inherited() | describe(method)
-    fields["settings"] |= {"replay_of": session.path.name}
+    fields["settings"] = recorded.settings | {"replay_of": session.path.name}
     return Prepared(
         settings=settings,
         extent=extent,

@@ -94,7 +94,7 @@ class Recorder:
             self._annotate()
             self._complete_images()
             try:
-                self.writer.close(*(e and str(e) for e in (owner.error, self.image_error)))
+                self.writer.close(_text(owner.error), _text(self.image_error))
                 owner.journal.note(f"Closed {self.writer.path}: {self.writer.burst_count} bursts.")
             except Exception as error:
                 owner.fail(error)
@@ -165,3 +165,7 @@ class Recorder:
             f"The raw frames are in {self.writer.path}, but its {what} are incomplete "
             f"({error!r}). `deep2live reconstruct` makes images and traces again."
         )
+
+
+def _text(error: Exception | None) -> str | None:
+    return None if error is None else str(error) or repr(error)

@@ -98,7 +98,8 @@ def test_a_hardware_counter_catches_a_loss_in_the_dark(mock_rig, record):
 
 
 def test_lead_frames_are_dropped_without_a_flag(mock_rig, record):
-    session = record(mock_rig("camera.lead_frames = 1"), 2, dark_first_frame=True)
+    rig = mock_rig("camera.lead_frames = 1")
+    session = record(rig, 2, dark_first_frame=True)
     assert session.verdicts == [Verdict.VERIFIED] * 2
     assert quality_db(rig, session, 0) > 28
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import scipy.io
 import tifffile
-from deep2live.imaging.reprocess import reprocess
-from deep2live.imaging.reprocess_job import Job
 
 from deep2live.errors import Deep2LiveError, InputError
+from deep2live.offline.bursts import BurstJob
+from deep2live.offline.driver import carry_out
 from deep2live.sources.files import open_source
 
 from helpers import REFERENCE, needs_reference
@@ -93,7 +93,9 @@ def test_bursts_patterns_and_darks_in_any_format_give_the_same_image(
         paths = [tmp_path / f"{part}-{kind}" for part in ("burst", "patterns", "dark")]
         for path, stack in zip(paths, stacks, strict=True):
             WRITERS[kind](path, stack)
-        reprocess(Job(paths[0], patterns=paths[1], dark=paths[2]), tmp_path / f"{kind}.out.tif")
+        carry_out(
+            BurstJob(paths[0], patterns=paths[1], dark=paths[2]), tmp_path / f"{kind}.out.tif"
+        )
         images.append(tifffile.imread(tmp_path / f"{kind}.out.tif"))
     assert np.array_equal(*images)
 
@@ -166,7 +168,7 @@ def test_real_files_are_read_with_the_right_axes(name, variable, shape):
 @needs_reference
 def test_real_files_that_are_no_bursts_are_refused_for_a_true_reason(tmp_path):
     folder, bursts = REFERENCE / "formats", REFERENCE / "bursts"
-    reprocess(Job(folder / "deep-measurement.mat", method="mean"), tmp_path / "mean.tif")
+    carry_out(BurstJob(folder / "deep-measurement.mat", method="mean"), tmp_path / "mean.tif")
     assert tifffile.imread(tmp_path / "mean.tif").shape == (128, 128)
     for name, message in [
         ("matlab-v73.mat", "no array that is large enough"),
@@ -176,7 +178,7 @@ def test_real_files_that_are_no_bursts_are_refused_for_a_true_reason(tmp_path):
         ("deep-measurement.mat", "not 32 x 128 x 128"),
     ]:
         with pytest.raises(Deep2LiveError, match=message):
-            reprocess(
-                Job(folder / name, patterns=bursts / "patterns.tif", dark=bursts / "dark.tif"),
+            carry_out(
+                BurstJob(folder / name, patterns=bursts / "patterns.tif", dark=bursts / "dark.tif"),
                 tmp_path / "o.tif",
             )

@@ -1,0 +1,235 @@
+"""The light goes off within 1 s of a signal or a death, and within 6 s of a crash or a hang."""
+
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from helpers import posix_only, wait_until
+
+SCRIPT = """
+import ctypes, os, deep2live
+with deep2live.live("rig.toml", output="s.zarr") as run:
+    for image in run:
+        if os.path.exists("freeze"):
+            ctypes.PyDLL(None).sleep(8)
+"""
+FROZEN_WINDOW = """
+import os, sys, time
+from deep2live.cli import main
+from deep2live.gui.views import Views
+poll = Views.poll
+Views.poll = lambda views: time.sleep(3600) if os.path.exists("freeze") else poll(views)
+sys.argv[1:] = "live --rig rig.toml -o s.zarr".split()
+main()
+"""
+
+
+def record(room, *options):
+    child = room.command("live", "-o", room.session, *options)
+    room.await_recording()
+    return child
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, ["--headless"]) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")),
+        *((name, []) for name in ("SIGINT", "SIGTERM", "SIGHUP")),
+    ],
+)
+def test_a_signal_closes_the_shutter_and_then_the_session(room, name, options):
+    child = record(room, *options)
+    assert room.seconds_to_darkness(lambda: child.send_signal(signal.Signals[name])) < 1
+    assert child.wait(30) == 0
+    assert room.readable_session().info.complete
+    log = (room.session / "log/run.log").read_text()
+    assert log.index("The light is off") < log.index("Closed")
+    assert room.states[-2:] == ["shut", "off"]
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("devices", "name"),
+    [("mock", "SIGKILL"), ("mock", "SIGTERM"), ("mock", "SIGHUP"), ("native", "SIGKILL")],
+)
+def test_the_death_of_a_script(room, devices, name):
+    getattr(room, f"use_{devices}")()
+    child = room.script(SCRIPT)
+    room.await_recording()
+    assert room.seconds_to_darkness(lambda: child.send_signal(signal.Signals[name])) < 1
+    assert not room.readable_session().info.complete
+    wait_until(lambda: room.states[-1] == ("off" if devices == "mock" else "shut"))
+
+
+@posix_only
+def test_ctrl_z(room):
+    child = room.command("live", "--headless", "-o", room.session, process_group=0)
+    room.await_recording()
+    assert room.seconds_to_darkness(lambda: child.send_signal(signal.SIGTSTP)) < 1
+    child.send_signal(signal.SIGCONT)
+    assert child.wait(30) == 1
+    assert "suspended" in room.readable_session().info.error
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [(SCRIPT, "Python was frozen"), (FROZEN_WINDOW, "The window was frozen")],
+    ids=["script", "window"],
+)
+def test_a_freeze(room, code, message):
+    room.script(code)
+    room.await_recording()
+    assert room.seconds_to_darkness((room.folder / "freeze").touch) < 6
+    wait_until(lambda: room.readable_session().info.ended)
+    assert message in room.readable_session().info.error
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("devices", "fault", "message"),
+    [
+        ("mock", "segfault", "A driver crashed"),
+        ("mock", "holds the GIL", "driver froze"),
+        ("mock", "camera hangs", "No frame came"),
+        ("native", "segfault", "A driver crashed"),
+        ("native", "hang", "devices were unloaded"),
+    ],
+)
+def test_a_driver_that_crashes_or_hangs(room, devices, fault, message):
+    getattr(room, f"use_{devices}")()
+    child = record(room, "--headless")
+    assert room.seconds_to_darkness(lambda: room.set_fault(fault)) < 6
+    assert child.wait(60) == 1
+    session = room.readable_session()
+    assert message in session.info.error
+    assert message in (room.session / "log/run.log").read_text()
+    assert len(session.support) == session.burst_count
+    assert room.states[-1] == ("off" if devices == "mock" else "shut")
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_a_shutter_in_the_same_adapter_as_a_busy_camera(room, name):
+    room.use_native()
+    child = record(room, "--headless")
+    time.sleep(1)  # the guardian loads its libraries meanwhile
+    room.set_fault("hang")
+    time.sleep(0.2)
+    assert room.seconds_to_darkness(lambda: child.send_signal(signal.Signals[name])) < 1
+    child.wait(30)
+    room.readable_session()
+
+
+@posix_only
+def test_a_lost_guardian_is_replaced(room):
+    child = record(room, "--headless")
+
+    def guardians():
+        helpers = psutil.Process(child.pid).children()
+        return [p for p in helpers if p.status() != "zombie" and "guardian" in str(p.cmdline())]
+
+    (first,) = guardians()
+    first.kill()
+    wait_until(lambda: not first.is_running() and guardians())
+    assert room.seconds_to_darkness(lambda: room.set_fault("segfault")) < 6
+
+
+def test_a_camera_that_hangs_while_calibrating(room):
+    room.set_fault("camera hangs")
+    child = room.command("calibrate", "--yes", "-o", "cal.zarr")
+    assert child.wait(90) == 1
+    opened = room.states.index("open")
+    (open_s, _), (next_s, state) = room.log[opened : opened + 2]
+    print(f"light off after {next_s - open_s:.3f} s")
+    assert (state, room.states[-1]) == ("shut", "off")
+    assert next_s - open_s < 6
+    assert "does not respond" in room.output
+
+
+@posix_only
+@pytest.mark.parametrize("fault", ["shutter fails", "shutter hangs"])
+def test_a_shutter_that_does_not_close_says_so_at_once(room, fault):
+    child = record(room, "--headless")
+    room.set_fault(fault)
+    child.send_signal(signal.SIGINT)
+    wait_until(lambda: "Block the beam" in room.output, 1)
+    assert child.wait(60) == 1
+    assert "free space" not in room.output
+    assert room.states[-1] == "off"  # the laser, whatever became of the shutter
+    last_words = room.output.split("Error:")[-1]
+    assert ("Block the beam" if fault == "shutter fails" else "shutter is closed") in last_words
+    assert "shutter" in room.readable_session().info.error
+
+
+def test_a_rig_in_use_is_not_touched_and_doctor_applies_the_shutdown_preset(room):
+    assert room.command("doctor").wait(90) == 0
+    assert room.states == ["on", "shut", "shut", "off"]
+    first = record(room, "--headless")
+    before = room.log
+    (room.folder / "copy.cfg").write_text((room.folder / "mm.cfg").read_text())
+    others = [room.command("doctor"), room.command("live", "--headless", "--rig", "copy.cfg")]
+    assert [other.wait(90) for other in others] == [1, 1]
+    assert room.output.count("in use by another deep2live") == 2
+    assert (room.log, first.poll()) == (before, None)
+
+
+def test_a_pre_trigger_that_nobody_can_answer_is_refused(room):
+    options = "--headless", "--pre-trigger=1", "--unpatterned"
+    assert room.command("live", *options).wait(60) == 1
+    assert "open" not in room.states
+    piped = room.command("live", *options, stdin=subprocess.PIPE)
+    piped.communicate(timeout=60)
+    assert piped.returncode == 1
+    assert room.output.count("recording could never start") == 2
+
+
+def test_a_duration_bounds_the_light_whatever_the_exposure(room):
+    options = "--headless", "--unpatterned", "--duration=2"
+    assert room.command("live", *options, "--exposure-ms=178000").wait(60) == 1
+    assert "outlasts the run" in room.output
+    assert "open" not in room.states
+    assert room.command("live", *options, "--exposure-ms=1900").wait(60) == 0
+    opened = room.states.index("open")
+    assert 2 <= room.log[opened + 1][0] - room.log[opened][0] < 3
+
+
+@posix_only
+def test_repeated_ctrl_c_and_a_closed_stderr_still_close_the_session(room):
+    child = room.command("live", "--headless", "-o", room.session, stderr=subprocess.PIPE)
+    child.stderr.close()
+    child.stderr = None
+    room.await_recording()
+    while not room.readable_session().info.ended and child.poll() is None:
+        for _ in range(20):
+            child.send_signal(signal.SIGINT)
+            time.sleep(0.002)
+    session = room.readable_session()
+    assert session.info.complete
+    assert len(session.support) == session.burst_count
+    child.wait(30)
+    assert room.states[-2:] == ["shut", "off"]
+
+
+def test_a_script_that_ends_in_mid_run_closes_its_session_at_a_real_frame_size(room):
+    room.use_mock(SensorSize="256x256", Mode="prerendered")
+    code = """
+import time, deep2live
+block = deep2live.live("rig.toml", output="s.zarr")
+run = block.__enter__()
+while run.status().recorded_bursts < 2:
+    time.sleep(0.01)
+run._follower._deliver = lambda _: None  # so that the last images are made as Python exits
+while run.status().recorded_bursts < 5:
+    time.sleep(0.01)
+"""
+    assert room.script(code).wait(120) == 0
+    session = room.readable_session()
+    assert (session.info.complete, session.info.image_error) == (True, None)
+    assert len(session.support) == session.burst_count
+    assert room.states[-2:] == ["shut", "off"]
+    assert "Traceback" not in room.output
