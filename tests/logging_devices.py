@@ -1,13 +1,14 @@
 """Python devices that log to $SHUTTER_LOG, and go wrong as $FAULT_FILE says."""
 
 import ctypes
+import faulthandler
 import os
 import sys
 import threading
 import time
 from pathlib import Path
 
-from pymmcore_plus.experimental.unicore import ShutterDevice
+from pymmcore_plus.experimental.unicore import ShutterDevice, StageDevice
 
 
 def fault():
@@ -19,6 +20,13 @@ def log(text):
     with Path(os.environ["SHUTTER_LOG"]).open("a") as file:
         file.write(f"{time.time()} {text}\n")
     print(text)  # as drivers do
+
+
+def hold_the_gil(seconds):
+    if sys.platform == "win32":
+        ctypes.PyDLL("kernel32").Sleep(1000 * seconds)
+    else:
+        ctypes.PyDLL(None).sleep(seconds)
 
 
 class Shutter(ShutterDevice):
@@ -46,6 +54,21 @@ class Laser(Shutter):
         self.register_property("Emission", default_value="off", setter=lambda _, to: log(to))
 
 
+class Focus(StageDevice):
+    """It is in the same module as the shutter, as if in the same adapter."""
+
+    def set_position_um(self, val):
+        log("move")
+
+    def get_position_um(self):
+        return 0
+
+    def home(self):
+        pass
+
+    stop = set_origin = home
+
+
 class Saboteur(Shutter):
     """A driver with a thread of its own."""
 
@@ -66,5 +89,5 @@ class Saboteur(Shutter):
         while fault() not in ("segfault", "holds the GIL"):
             time.sleep(0.02)
         if fault() == "segfault":
-            ctypes.string_at(0)
-        ctypes.PyDLL(None).sleep(3600)
+            faulthandler._sigsegv()
+        hold_the_gil(3600)

@@ -1,6 +1,8 @@
 """`live` and `replay`."""
 
 import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +21,7 @@ from deep2live.errors import InputError
 
 if TYPE_CHECKING:
     from deep2live.analysis.traces import Roi
+    from deep2live.hardware.rig import Rig
 
 OutputOption = Annotated[
     Path | None, Option("--output", "-o", help="Record to this new Zarr session.")
@@ -78,17 +81,13 @@ def live(
     as_json: JsonOption = False,
 ) -> None:
     """Image live, and record if -o is given."""
-    from deep2live.hardware.profile import load_profile
-    from deep2live.hardware.rig import Rig
-
-    # The devices load in their own process, while this one loads its libraries.
-    with Rig(load_profile(rig)) as opened:
+    with _connecting(rig) as opened:
         from deep2live.cli import operate
         from deep2live.files import dated_path
         from deep2live.imaging.journal import refusal_logged
         from deep2live.imaging.live_analysis import LiveAnalysis
         from deep2live.imaging.plan import read_plan_text
-        from deep2live.imaging.preparation import prepare
+        from deep2live.imaging.preparation import load_libraries, prepare
         from deep2live.imaging.settings import Settings
         from deep2live.storage.calibration_file import load_calibration
 
@@ -113,6 +112,7 @@ def live(
             duration_s=duration,
             plan=read_plan_text(plan) if plan else None,
         )
+        load_libraries()
         with refusal_logged():
             if specimen is not None:
                 opened.set_mock(Specimen=specimen)
@@ -161,6 +161,19 @@ def replay(
     )
     analysis = LiveAnalysis.of_session(source.session)
     operate.report(front.carry_out(source, prepare(source, settings), analysis, None), as_json)
+
+
+@contextmanager
+def _connecting(path: Path | None) -> Iterator["Rig"]:
+    """The rig process starts first, so that it loads while this one loads its libraries."""
+    from deep2live.hardware.link import Link
+
+    with closing(Link()) as link:
+        from deep2live.hardware.profile import load_profile
+        from deep2live.hardware.rig import Rig
+
+        with Rig(load_profile(path), link) as rig:
+            yield rig
 
 
 def _parse_roi(text: str) -> "Roi":

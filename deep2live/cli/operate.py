@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from importlib import import_module
 from pathlib import Path
 
 from typer import Exit
@@ -36,6 +37,13 @@ class Front:
 
 def choose_front(headless: bool) -> Front:
     if not headless and has_display():
+        try:
+            import_module("deep2live.gui.app")
+        except ImportError as error:
+            raise InputError(
+                f"Qt did not load ({error}). Install the system libraries that the README names, "
+                "or add --headless."
+            ) from error
         return Front(_in_window, shows_every_frame=True, needs_name_to_wait=False)
     if not headless:
         say("There is no display, so this runs headless. Ctrl-C stops it.")
@@ -61,14 +69,9 @@ def _in_terminal(
 def _in_window(
     source: Rig | Replay, prepared: Prepared, analysis: LiveAnalysis, armed: Path | None
 ) -> Ending:
+    from deep2live.gui.app import run_window
+
     _announce(prepared)
-    try:
-        from deep2live.gui.app import run_window
-    except ImportError as error:
-        raise InputError(
-            f"Qt did not load ({error}). Install the system libraries that the README names, "
-            "or add --headless."
-        ) from error
     controller = run_window(source, prepared, analysis, armed, STOP_SIGNALS)
     run = controller.run
     unfinished = prepared.settings.has_limit and not (run and run.reached_limit)

@@ -65,6 +65,7 @@ class _Guardian:
             else:
                 self._shutter = message
                 import_module("deep2live.hardware.rescue")  # now, to be quick when it counts
+                self._vitals.guardian_ready = True
 
     def _watch(self, rig: psutil.Process) -> None:
         """Return once the rig process has ended."""
@@ -82,7 +83,8 @@ class _Guardian:
                 vitals.takeover = Takeover.FROZEN
             elif now_s() - self._orphaned_s < _ORPHAN_S:
                 continue
-            rig.kill()  # which frees its ports and its locks
+            with suppress(psutil.Error):  # it may be ending already
+                rig.kill()  # which frees its ports and its locks
 
     def _rescue(self) -> None:
         while not self._messages.empty():

@@ -11,16 +11,19 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from deep2live.clock import now_s
 from deep2live.errors import RigError, ShutterError
 from deep2live.hardware.child import CLOSING, LOADING, spawn
-from deep2live.hardware.profile import Profile
 from deep2live.hardware.vitals import BLOCK_THE_BEAM, LightState, ShutterTimer, Takeover, Vitals
 
+if TYPE_CHECKING:
+    from deep2live.hardware.profile import Profile
+
+_GUARDIAN = "deep2live.hardware.guardian"
 _TICK_S = 0.05
 _DARK_PATIENCE_S = 120  # loading and uploading are slow, and harm nothing
 _STOPPING_GRACE_S = 2
@@ -36,19 +39,18 @@ class _GoneError(Exception):
 
 
 class Link:
-    """Starts the rig process and its guardian, and waits for neither.
+    """Making one starts the rig process and its guardian, and waits for neither.
 
-    `on_news` is called on a thread of the link's. `log` takes a level and a text.
+    Nothing slow to load is imported here, so that they can start early.
+    `log` takes a level and a text.
     """
 
-    def __init__(self, profile: Profile, on_news: Callable[[str, Any], None]) -> None:
+    def __init__(self) -> None:
         self.vitals, self._block = Vitals.create()
         self.log: Callable[[int, str], None] = logging.getLogger("deep2live").log
         self.alarm = ""  # while the light should be off and may not be
         self.loading: Future[Any] = Future()
         self._closing: Future[Any] = Future()
-        self._profile = profile
-        self._on_news = on_news
         self._numbers = itertools.count(LOADING + 1)
         self._replies = {LOADING: self.loading, CLOSING: self._closing}
         self._lock = threading.Lock()
@@ -58,18 +60,41 @@ class Link:
         self._halted: tuple[int, RigError] | None = None
         self._closed = threading.Event()
         self._process, self._channel = spawn("deep2live.hardware.server", self._receive)
-        self._start_guardian()
-        self._channel.send((self._block, profile))
+        self._guardian, self._to_guardian = spawn(_GUARDIAN, lambda _: None)
+        self._orders: list[object] = []  # all that a guardian has to know
+        self._on_news: Callable[[str, Any], None] = lambda *_: None
         self._watcher = threading.Thread(target=self._watch, name="rig-watch", daemon=True)
         self._watcher.start()
 
-    def _start_guardian(self) -> None:
-        self._guardian, self._to_guardian = spawn("deep2live.hardware.guardian", lambda _: None)
+    def connect(self, profile: "Profile", on_news: Callable[[str, Any], None]) -> None:
+        """Start to load the devices. `on_news` is called on a thread of the link's."""
+        self._on_news = on_news
         # Attached, the shutter's lock is in Micro-Manager, which a new connection does not free.
-        reloading_helps = self._profile.connection.kind == "pymmcore"
-        self._to_guardian.send((self._block, pickle.dumps(self._profile), reloading_helps))
-        if self._shutter is not None:
-            self._to_guardian.send(self._shutter)
+        reloading_helps = profile.connection.kind == "pymmcore"
+        self._order((self._block, pickle.dumps(profile), reloading_helps))
+        self._channel.send((self._block, profile))
+
+    def _order(self, message: object) -> None:
+        self._orders.append(message)
+        self._to_guardian.send(message)
+
+    def _replace_guardian(self) -> None:
+        self._to_guardian.close()
+        self.vitals.guardian_ready = False
+        self._guardian, self._to_guardian = spawn(_GUARDIAN, lambda _: None)
+        for message in self._orders:
+            self._to_guardian.send(message)
+
+    def await_guardian(self) -> None:
+        """No light is used until the guardian could close the shutter at once."""
+        deadline_s = now_s() + _RESCUE_S
+        while self._shutter and not (self.vitals.guardian_ready or self._gone):
+            if now_s() > deadline_s:
+                raise RigError(
+                    "The process that guards the shutter did not start, so no light was used. "
+                    "Check that no security program blocks Python, and restart deep2live."
+                )
+            time.sleep(0.005)
 
     def submit(self, function: str, *arguments: object) -> Future[Any]:
         """Have "module:name" called with the devices and these arguments."""
@@ -118,7 +143,7 @@ class Link:
         was_gone = self._gone or (self.loading.done() and self.loading.exception() is not None)
         self._channel.close()
         try:
-            if not was_gone:
+            if self._orders and not was_gone:
                 self.result(self._closing)
         except RigError:
             if self.loading.exception() is None:
@@ -142,7 +167,7 @@ class Link:
         return halted[1] if halted is not None and halted[0] == ticket else None
 
     def _kill(self) -> None:
-        with suppress(psutil.NoSuchProcess):  # on Windows, `_process` may be only a launcher
+        with suppress(psutil.Error):  # on Windows, `_process` may be only a launcher
             psutil.Process(self.vitals.rig_pid or self._process.pid).kill()
 
     def _loss(self) -> RigError:
@@ -192,7 +217,7 @@ class Link:
     def _take_news(self, topic: str, content: Any) -> None:
         if topic == "shutter":
             self._shutter = content
-            self._to_guardian.send(content)
+            self._order(content)
         elif topic == "halted":
             self._halted = content
             self.log(logging.INFO, str(content[1]))
@@ -216,5 +241,4 @@ class Link:
             needed = not self._gone and vitals.stopped_ticket != sys.maxsize
             if needed and self._guardian.poll() and now_s() > guardian_due_s:
                 guardian_due_s = now_s() + 1
-                self._to_guardian.close()
-                self._start_guardian()
+                self._replace_guardian()

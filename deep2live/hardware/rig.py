@@ -36,14 +36,15 @@ class Rig:
     a stop also reaches work that has not begun.
     """
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, link: Link | None = None) -> None:
         self.profile = profile
         self.position: Position = {}  # as last read or commanded
         self._state: RigState | None = None
         self._loaded: Hashable = None
         self._last_ticket = 0
         self._listener: Listener | None = None
-        self.link = Link(profile, self._take_news)
+        self.link = link or Link()
+        self.link.connect(profile, self._take_news)
         atexit.register(self.close)
 
     @classmethod
@@ -116,22 +117,23 @@ class Rig:
         """Fill the ring, and return when that has ended with the light off."""
         self._listener = listener
         try:
-            self.call(f"{_CAPTURE}capture", ticket, ring, wanted, ticket=ticket)
-        except BaseException:
-            self.stop(ticket)
-            raise
+            self._use_light("capture", ticket, ring, wanted)
         finally:
             self._listener = None
 
     def find_map(self, ticket: int) -> Array | None:
         """The affine map from mirrors to pixels; None if that was stopped."""
         self._loaded = None  # it leaves other images on the DMD
+        found: Array | None = self._use_light("find_map", ticket)
+        return found
+
+    def _use_light(self, name: str, ticket: int, *arguments: object) -> Any:
         try:
-            found: Array | None = self.call(f"{_CAPTURE}find_map", ticket, ticket=ticket)
-        except BaseException:
+            self.link.await_guardian()
+            return self.call(_CAPTURE + name, ticket, *arguments, ticket=ticket)
+        except BaseException:  # Ctrl-C ends the wait, and must end the work too
             self.stop(ticket)
             raise
-        return found
 
     def problems(self, pattern_count: int) -> list[str]:
         return list(self.call(f"{_DEVICES}problems", pattern_count))

@@ -6,6 +6,7 @@ slow to load is imported here.
 
 import ctypes
 import math
+import sys
 import time
 from enum import IntEnum
 
@@ -52,6 +53,8 @@ class Vitals(ctypes.Structure):
         ("light", ctypes.c_int64),
         ("lit_ticket", ctypes.c_int64),
         ("usual_closing_s", ctypes.c_double),
+        # Set by the guardian.
+        ("guardian_ready", ctypes.c_int64),
         ("takeover", ctypes.c_int64),
     )
 
@@ -121,4 +124,6 @@ def status_of(process: psutil.Process) -> str:
 
 
 def has_ended(process: psutil.Process) -> bool:
+    if sys.platform == "win32":  # which has no zombies, and is slow to give a status
+        return not process.is_running()
     return status_of(process) in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE)

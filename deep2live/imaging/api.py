@@ -12,7 +12,7 @@ from deep2live.hardware.rig import Rig
 from deep2live.imaging.journal import refusal_logged
 from deep2live.imaging.live_analysis import LiveAnalysis
 from deep2live.imaging.plan import read_plan_text
-from deep2live.imaging.preparation import prepare
+from deep2live.imaging.preparation import load_libraries, prepare
 from deep2live.imaging.run import Run
 from deep2live.imaging.settings import Settings
 from deep2live.storage.calibration_file import load_calibration
@@ -63,5 +63,6 @@ def live(
     with ExitStack() as stack:
         with refusal_logged():
             opened = stack.enter_context(Rig(load_profile(None if rig is None else Path(rig))))
+            load_libraries()
             prepared = prepare(opened, settings.unpatterned() if unpatterned else settings)
         yield stack.enter_context(Run(prepared, analysis))

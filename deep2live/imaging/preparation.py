@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
+
+import numpy as np
 
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.order import PatternMatcher
@@ -50,6 +53,14 @@ def prepare(source: Rig | Replay, settings: Settings, earlier: Prepared | None =
         with suppress(RigError):
             source.restore_camera(before)
         raise
+
+
+def load_libraries() -> None:
+    """Do what `prepare` would otherwise begin only once the rig has connected."""
+    import_module("deep2live.reconstruction.backends.onnx_cpu")
+    burst = np.random.default_rng(0).integers(100, size=(8, 32, 32), dtype=np.uint16)
+    calibration = Calibration(burst.astype(np.float32), np.zeros((32, 32), np.float32))
+    PatternMatcher(calibration).warm_up(burst)  # the first kernel starts numba, which is slow
 
 
 class _Problems(list[str]):

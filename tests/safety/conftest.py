@@ -43,12 +43,21 @@ class Room:
 
     def use_native(self):
         adapters = ROOT / "build/adapters"
-        if not adapters.is_dir():
+        if not adapters.is_dir() or sys.platform != "linux":
             pytest.skip("run tools/build_test_adapter.py")
         (self.folder / "mm.cfg").write_text(NATIVE)
         self.profile.write_text(
             f"config = 'mm.cfg'\nconnection.adapter_folders = ['{adapters}']\n"
             "camera.exposure_ms = 5"
+        )
+
+    def use_attached(self):
+        """Each process that attaches gets pycromanager's Python back end, in place of a server."""
+        self.use_native()
+        self.profile.write_text("connection.kind = 'pycromanager'\ncamera.exposure_ms = 5")
+        (self.folder / "pycromanager.py").write_text(
+            "from mmpycorex import Core, create_core_instance\n"
+            f"create_core_instance('{ROOT / 'build/adapters'}', 'mm.cfg', python_backend=True)\n"
         )
 
     def command(self, name, *options, **popen):
@@ -80,7 +89,7 @@ class Room:
         return [state for _, state in self.log]
 
     def await_recording(self):
-        wait_until(lambda: published(self.session / "raw/0") >= 2)
+        wait_until(lambda: published(self.session / "log/bursts") >= 2)
         assert self.states[-1] == "open"
 
     def set_fault(self, name):

@@ -1,5 +1,6 @@
 """The light goes off within 1 s of a signal or a death, and within 6 s of a crash or a hang."""
 
+import os
 import signal
 import subprocess
 import time
@@ -7,14 +8,19 @@ import time
 import psutil
 import pytest
 
+import deep2live
+
 from helpers import posix_only, wait_until
 
+GUARDIAN = "deep2live.hardware.guardian"
 SCRIPT = """
-import ctypes, os, deep2live
+import os, deep2live
+from logging_devices import hold_the_gil
 with deep2live.live("rig.toml", output="s.zarr") as run:
     for image in run:
         if os.path.exists("freeze"):
-            ctypes.PyDLL(None).sleep(8)
+            os.remove("freeze")
+            hold_the_gil(8)
 """
 FROZEN_WINDOW = """
 import os, sys, time
@@ -51,16 +57,24 @@ def test_a_signal_closes_the_shutter_and_then_the_session(room, name, options):
     assert room.states[-2:] == ["shut", "off"]
 
 
-@posix_only
 @pytest.mark.parametrize(
     ("devices", "name"),
-    [("mock", "SIGKILL"), ("mock", "SIGTERM"), ("mock", "SIGHUP"), ("native", "SIGKILL")],
+    [
+        ("mock", "SIGKILL"),
+        ("mock", "SIGTERM"),
+        ("mock", "SIGHUP"),
+        ("native", "SIGKILL"),
+        ("attached", "SIGKILL"),
+    ],
 )
 def test_the_death_of_a_script(room, devices, name):
     getattr(room, f"use_{devices}")()
+    if name != "SIGKILL" and os.name != "posix":
+        pytest.skip("needs POSIX signals")
     child = room.script(SCRIPT)
     room.await_recording()
-    assert room.seconds_to_darkness(lambda: child.send_signal(signal.Signals[name])) < 1
+    end = child.kill if name == "SIGKILL" else lambda: child.send_signal(signal.Signals[name])
+    assert room.seconds_to_darkness(end) < 1
     assert not room.readable_session().info.complete
     wait_until(lambda: room.states[-1] == ("off" if devices == "mock" else "shut"))
 
@@ -75,7 +89,6 @@ def test_ctrl_z(room):
     assert "suspended" in room.readable_session().info.error
 
 
-@posix_only
 @pytest.mark.parametrize(
     ("code", "message"),
     [(SCRIPT, "Python was frozen"), (FROZEN_WINDOW, "The window was frozen")],
@@ -89,7 +102,6 @@ def test_a_freeze(room, code, message):
     assert message in room.readable_session().info.error
 
 
-@posix_only
 @pytest.mark.parametrize(
     ("devices", "fault", "message"),
     [
@@ -97,6 +109,7 @@ def test_a_freeze(room, code, message):
         ("mock", "holds the GIL", "driver froze"),
         ("mock", "camera hangs", "No frame came"),
         ("native", "segfault", "A driver crashed"),
+        ("attached", "segfault", "A driver crashed"),
         ("native", "hang", "devices were unloaded"),
     ],
 )
@@ -117,12 +130,24 @@ def test_a_driver_that_crashes_or_hangs(room, devices, fault, message):
 def test_a_shutter_in_the_same_adapter_as_a_busy_camera(room, name):
     room.use_native()
     child = record(room, "--headless")
-    time.sleep(1)  # the guardian loads its libraries meanwhile
     room.set_fault("hang")
     time.sleep(0.2)
     assert room.seconds_to_darkness(lambda: child.send_signal(signal.Signals[name])) < 1
     child.wait(30)
     room.readable_session()
+
+
+def test_a_stage_in_the_shutters_adapter_moves_in_the_dark(room):
+    config = room.folder / "mm.cfg"
+    own_focus = config.read_text().replace(
+        "deep2live.hardware.mock,MockFocus", "logging_devices,Focus"
+    )
+    config.write_text(own_focus)
+    with deep2live.live(room.profile, unpatterned=True) as run:
+        wait_until(lambda: run.latest)
+        run.jog("z", 1)
+        assert room.states[-4:] == ["open", "shut", "move", "open"]
+        assert run.capturing
 
 
 @posix_only
@@ -131,7 +156,7 @@ def test_a_lost_guardian_is_replaced(room):
 
     def guardians():
         helpers = psutil.Process(child.pid).children()
-        return [p for p in helpers if p.status() != "zombie" and "guardian" in str(p.cmdline())]
+        return [p for p in helpers if p.status() != "zombie" and GUARDIAN in p.cmdline()]
 
     (first,) = guardians()
     first.kill()
@@ -189,6 +214,7 @@ def test_a_pre_trigger_that_nobody_can_answer_is_refused(room):
 
 
 def test_a_duration_bounds_the_light_whatever_the_exposure(room):
+    room.use_mock(PeakPhotons=0.5)
     options = "--headless", "--unpatterned", "--duration=2"
     assert room.command("live", *options, "--exposure-ms=178000").wait(60) == 1
     assert "outlasts the run" in room.output
