@@ -83,7 +83,7 @@ def test_frames_and_patterns_move_back_together(seed, shape):
     _, product, energy, _ = front.crop(burst.full)
     expected = energy * specimen[20:-20, 20:-20] * front.calibration.on_level
     assert np.allclose(product[9:-9, 9:-9], expected[9:-9, 9:-9], rtol=0.02, atol=0.3)
-    assert (product - expected)[:3].sum() == pytest.approx(0, abs=0.1 * expected[:3].sum())
+    assert (product - expected)[:3].sum() == pytest.approx(0, abs=0.1 * float(expected[:3].sum()))
 
 
 @pytest.mark.parametrize("depth_sl", [2, 4, 6])
