@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 from qtpy.QtCore import QSettings, QTimer
 from qtpy.QtWidgets import QApplication
@@ -23,6 +24,7 @@ from deep2live.imaging.settings import Settings
 
 if __name__ == "__main__":
     seconds, width, height = map(int, sys.argv[2:] or (30, 1366, 720))
+    cv2.setNumThreads(1)  # as the command line has it
     application = QApplication([])
     with Rig.open() as rig, tempfile.TemporaryDirectory() as folder:
         rig.set_mock(Specimen="somata")

@@ -4,7 +4,6 @@ With --disturb, a Python thread spins, a subscriber dawdles, and the disk stalls
 """
 
 import argparse
-import os
 import resource
 import tempfile
 import threading
@@ -12,6 +11,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from deep2live import Roi
@@ -49,7 +49,7 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--frames-per-s", type=float, default=56)
     parser.add_argument("--disturb", action="store_true")
-    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # as the command line has it
+    cv2.setNumThreads(1)  # as the command line has it
     options = parser.parse_args()
     samples = defaultdict(list)
 

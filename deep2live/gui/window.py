@@ -6,6 +6,7 @@ from pathlib import Path
 from qtpy.QtCore import QSettings, Qt, QTimer
 from qtpy.QtGui import QCloseEvent, QKeySequence, QPixmap, QShortcut
 from qtpy.QtWidgets import (
+    QApplication,
     QFileDialog,
     QHBoxLayout,
     QLabel,
@@ -155,6 +156,9 @@ class MainWindow(QMainWindow):
         self.record.setChecked(controller.recording)
         if rig is not None:
             rig.attend()
+            # Qt's own dialogs can open one, which would disable Stop and Esc.
+            if rig.lit and (modal := QApplication.activeModalWidget()) is not None:
+                modal.close()
         if rig is None or rig.state.shutter is None:
             _set_text(self.shutter, "No shutter", "#9aa0a8")
         elif rig.lit:

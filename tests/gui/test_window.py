@@ -295,6 +295,10 @@ def test_stop_and_escape_work_while_a_folder_is_being_chosen(user, rig, qtbot):
     window.chooser.activateWindow()
     user.sees(window.chooser.isActiveWindow)
     assert QApplication.activeModalWidget() is None
+    QMessageBox(window.chooser).open()
+    user.sees(lambda: QApplication.activeModalWidget() is None)
+    window.chooser.activateWindow()
+    user.sees(window.chooser.isActiveWindow)
     qtbot.keyClick(window.chooser, Qt.Key.Key_Escape)
     assert not Table(rig).shutter_open
 

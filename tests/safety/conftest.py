@@ -57,7 +57,7 @@ class Room:
         self.profile.write_text("connection.kind = 'pycromanager'\ncamera.exposure_ms = 5")
         (self.folder / "pycromanager.py").write_text(
             "from mmpycorex import Core, create_core_instance\n"
-            f"create_core_instance('{ROOT / 'build/adapters'}', 'mm.cfg', python_backend=True)\n"
+            f"create_core_instance('{ROOT / 'build/adapters'}', '{self.folder / 'mm.cfg'}')\n"
         )
 
     def command(self, name, *options, **popen):

@@ -84,6 +84,8 @@ rig = Rig.open(Path(sys.argv[1]))
 prepared = prepare(rig, Settings(output=sys.argv[2]))
 rig.call("lab:stamp_frames")
 run = Run(prepared)
+while not rig.lit:
+    time.sleep(0.001)
 while True:
     print(run.status().recorded_bursts, flush=True)
     time.sleep(0.001)
