@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -95,8 +96,9 @@ def wait_until(condition, timeout_s=60):
 
 
 def published(array_folder):
-    metadata = array_folder / "zarr.json"
-    return json.loads(metadata.read_text())["shape"][0] if metadata.exists() else 0
+    with suppress(FileNotFoundError, PermissionError):  # Windows refuses it while it is replaced
+        return json.loads((array_folder / "zarr.json").read_text())["shape"][0]
+    return 0
 
 
 def flip_a_bit(path):
