@@ -1,12 +1,12 @@
 """Sharing a few milliseconds of compiled work with a second thread."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from deep2live.arrays import Array
+from deep2live.workers import Workers
 
 _WORTH_A_THREAD = 2**18  # elements; with fewer, waking one would cost more than it saves
-_helpers = ThreadPoolExecutor(thread_name_prefix="second-core")
+_helpers = Workers(thread_name_prefix="second-core")
 
 
 def together(first: Callable[[], object], second: Callable[[], object], size: int) -> None:

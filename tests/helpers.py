@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from deep2live import open_session
@@ -55,6 +56,12 @@ class Table:
     @property
     def imager(self):
         return Imager(self.scene)
+
+
+def truth_of(rig, burst, frame_count=32):
+    """What a point scan would have shown of the breathing mock, during one burst of a run."""
+    exposure_s = rig.state.camera.exposure_ms / 1000
+    return Table(rig).imager.truth(exposure_s * (frame_count * burst + np.arange(frame_count)))
 
 
 def start(source, analysis=None, faults=None, **settings):

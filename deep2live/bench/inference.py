@@ -9,6 +9,7 @@ import numpy as np
 from deep2live.arrays import Floats
 from deep2live.bench.rows import Row, median_ms
 from deep2live.errors import BackendError
+from deep2live.physics.life import Life
 from deep2live.reconstruction import backends
 from deep2live.reconstruction.inputs import scale_frames
 from deep2live.reconstruction.reconstructor import Reconstructor
@@ -20,7 +21,7 @@ _NO_TORCH = "The paper's network needs the `train` extra, and CUDA for a GPU."
 
 def bursts(sides_px: Sequence[int], seconds: float) -> Iterator[Row]:
     for side in sides_px:
-        experiment = Experiment(shape=(side, side))
+        experiment = Experiment(shape=(side, side), life=Life.awake())
         burst = next(experiment.fresh_specimens("dendrites", 0)).burst
         frames = scale_frames(burst, experiment.calibration.dark)[0]
         for backend in (backends.CPU, "tensorrt", "torch-cuda"):

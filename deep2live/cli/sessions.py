@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -21,7 +21,17 @@ from deep2live.cli.common import (
     say,
 )
 
+if TYPE_CHECKING:
+    from deep2live.offline.driver import Outcome
+
 SessionArgument = Annotated[Path, Argument(help="A session, or a Zarr from `reconstruct`.")]
+UncertaintyOption = Annotated[
+    bool,
+    Option(
+        "--uncertainty",
+        help="Also write each pixel's expected error: inside a .zarr, or beside a TIFF.",
+    ),
+]
 
 
 def reconstruct(
@@ -49,11 +59,12 @@ def reconstruct(
     scheduler: Annotated[
         str | None, Option(help="The address of a dask.distributed scheduler.")
     ] = None,
+    uncertainty: UncertaintyOption = False,
 ) -> None:
     """De-scatter saved bursts. Run it again to resume after an interruption."""
     from deep2live.offline.bursts import BurstJob
     from deep2live.offline.driver import carry_out
-    from deep2live.reconstruction.reconstructor import METHODS, MIN_SUPPORT
+    from deep2live.reconstruction.reconstructor import METHODS
 
     method = method or "deep2live"
     job = BurstJob(
@@ -69,12 +80,13 @@ def reconstruct(
         pattern_axis,
         drop_incomplete,
         burst_frames,
+        uncertainty,
     )
     with progress_bar("Reconstructing") as update:
         outcome = carry_out(job, output, scheduler, update)
     resumed = f", resumed after {outcome.resumed_from}" if outcome.resumed_from else ""
     say(
-        f"Wrote {output}: {outcome.bursts} bursts by {method} on {outcome.backend}{resumed}. "
+        f"Wrote {_written(output, outcome)}: {outcome.bursts} bursts by {method} on {outcome.backend}{resumed}. "
         f"{outcome.backend_note}"
     )
     if outcome.flagged:
@@ -84,10 +96,8 @@ def reconstruct(
         )
     if outcome.unverified:
         say(f"The pattern order could not be checked in {outcome.unverified} of them.")
-    if weak := [index for index, support in enumerate(outcome.support) if support < MIN_SUPPORT]:
-        say(
-            f"Bursts {_ranges(weak)} hold too little signal to support an image. Do not trust them."
-        )
+    for verdict, bursts in outcome.faults.items():
+        say(f"Bursts {_ranges(bursts)}: {verdict.advice}")
 
 
 def volume(
@@ -108,6 +118,7 @@ def volume(
     plane_axis: Annotated[
         int | None, Option(help="Which frame axis is z, from 0, if the file does not say.")
     ] = None,
+    uncertainty: UncertaintyOption = False,
 ) -> None:
     """De-scatter a plain z-stack, taken without patterns. Run it again to resume."""
     from deep2live.offline.driver import carry_out
@@ -123,6 +134,7 @@ def volume(
         step_um=step_um,
         depth_um=depth_um,
         scattering_length_um=scattering_length_um,
+        uncertainty=uncertainty,
     )
     with progress_bar("De-scattering") as update:
         outcome = carry_out(job, output, on_progress=update, on_note=say)
@@ -130,7 +142,7 @@ def volume(
     stack_count = outcome.bursts // info.plane_count
     sizes = [stack_count] * (stack_count > 1) + [info.plane_count, *info.shape]
     say(
-        f"Wrote {output}: {' x '.join(map(str, sizes))} on {outcome.backend}. "
+        f"Wrote {_written(output, outcome)}: {' x '.join(map(str, sizes))} on {outcome.backend}. "
         f"{outcome.backend_note}"
     )
 
@@ -154,13 +166,17 @@ def inspect(session: SessionArgument, as_json: JsonOption = False) -> None:
             f"{summary['reconstructed']} reconstructed by {summary['method']} on "
             f"{summary['backend']}"
         )
-        for title, key in [
-            ("Order slipped", "flagged"),
-            ("Order unknown", "unverified"),
-            ("Unsupported", "unsupported"),
-        ]:
+        for title, key in [("Order slipped", "flagged"), ("Order unknown", "unverified")]:
             if summary[key]:
                 print(f"{title}: bursts {_ranges(summary[key])}")
+        for fault in summary["untrusted"]:
+            print(f"Images of bursts {_ranges(fault['bursts'])}: {fault['advice']}")
+        for title, key in [
+            ("Within a burst, the tissue moved", "largest_motion_px"),
+            ("The patterns lay off their calibration", "largest_pattern_shift_px"),
+        ]:
+            if summary[key]:
+                print(f"{title} by up to {summary[key]:.1f} pixels")
         if summary["leftover_frames"]:
             print(f"{summary['leftover_frames']} frames of an unfinished burst are kept")
         for part, bursts in summary["damaged"].items():
@@ -202,6 +218,10 @@ def export(
         f"Wrote {output}."
         + (f" It lacks the {left_out} bursts of the unfinished stack." if left_out else "")
     )
+
+
+def _written(output: Path, outcome: "Outcome") -> str:
+    return f"{output} and {outcome.uncertainty_tiff}" if outcome.uncertainty_tiff else str(output)
 
 
 def _ranges(indices: list[int]) -> str:

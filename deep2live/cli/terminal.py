@@ -87,7 +87,7 @@ def _show_progress(run: Run) -> None:
     while run.running:
         time.sleep(0.05)
         status, image, time_s = run.status(), run.latest, now_s()
-        if (cautions := warnings(status, image)) and time_s - warned_s > _LOG_EVERY_S:
+        if (cautions := warnings(image)) and time_s - warned_s > _LOG_EVERY_S:
             say("\n" * in_place + " ".join(cautions))
             warned_s = time_s
         if image is not None and (in_place or time_s - logged_s > _LOG_EVERY_S):

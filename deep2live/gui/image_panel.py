@@ -12,6 +12,8 @@ from deep2live.arrays import Array, Floats
 from deep2live.gui.widgets import label
 
 _HISTOGRAM_EVERY_S = 0.2
+_DOUBT_RGB = (40, 130, 255)  # blue, which no colour map here is, and which is not saturation's red
+_DOUBT_OPACITY = 160  # of 255, at most
 _STOPS = np.linspace(0, 1, 12)
 
 
@@ -38,8 +40,12 @@ class ImagePanel(QWidget):
         self.item = _LogHistogramImage(axisOrder="row-major")
         self.saturation = pg.ImageItem(axisOrder="row-major")
         self.saturation.setLookupTable(np.array([[0, 0, 0, 0], [255, 40, 40, 255]], np.uint8))
-        self.view.addItem(self.item)
-        self.view.addItem(self.saturation)
+        self.doubt = pg.ImageItem(axisOrder="row-major")
+        self.doubt.setLookupTable(
+            np.array([[*_DOUBT_RGB, a] for a in range(_DOUBT_OPACITY)], np.uint8)
+        )
+        for item in (self.item, self.saturation, self.doubt):
+            self.view.addItem(item)
         self.histogram = pg.HistogramLUTItem(
             self.item, orientation="horizontal", gradientPosition="bottom"
         )
@@ -82,6 +88,12 @@ class ImagePanel(QWidget):
         self.saturation.setVisible(mask is not None)
         if mask is not None:
             self.saturation.setImage(mask.astype(np.uint8), levels=(0, 1))
+
+    def show_doubt(self, doubt: Floats | None) -> None:
+        """Tint each pixel by its doubt, from 0 to 1."""
+        self.doubt.setVisible(doubt is not None)
+        if doubt is not None:
+            self.doubt.setImage(doubt, levels=(0, 1))
 
     def set_colours(self, name: str) -> None:
         plain = {"grey": "#ffffff", "green": "#00ff40"}

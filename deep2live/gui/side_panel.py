@@ -120,13 +120,16 @@ class SidePanel(QWidget):
         self.auto_contrast, self.motion = QCheckBox("Auto contrast"), QCheckBox("Correct motion")
         self.auto_contrast.setChecked(True)
         self.motion.setChecked(analysis.correct_motion)
-        self.motion.setToolTip("Register every image to the next one that arrives")
+        self.motion.setToolTip("Also hold the view still from burst to burst")
         self.motion.toggled.connect(self._set_motion)
         self._add("", label("Display", "heading"))
         self._add("Left view", self.left_view)
         self._add("Colours", self.colours)
         self._add("Average", self.average)
         self._add("", row(self.auto_contrast, self.motion))
+        self.shade_doubt = QCheckBox("Shade what is doubtful")
+        self.shade_doubt.setToolTip("Tint the pixels whose expected error is large")
+        self._add("", self.shade_doubt)
 
     def _set_motion(self, wanted: bool) -> None:
         analysis = self._controller.analysis

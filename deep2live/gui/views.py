@@ -4,6 +4,8 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
+from deep2live.analysis import motion
+from deep2live.arrays import Floats
 from deep2live.clock import now_s
 from deep2live.gui.controller import Controller
 from deep2live.gui.image_panel import ImagePanel
@@ -12,6 +14,7 @@ from deep2live.gui.volume_bar import VolumeBar
 from deep2live.gui.widgets import row
 from deep2live.imaging.follower import LiveImage
 from deep2live.imaging.status import burst_line
+from deep2live.reconstruction import trust
 
 
 class Views(QWidget):
@@ -35,6 +38,7 @@ class Views(QWidget):
             for handle in panel.histogram.region.lines:
                 handle.sigDragged.connect(lambda: side.auto_contrast.setChecked(False))
         side.left_view.currentTextChanged.connect(lambda: self.shown and self._show(self.shown))
+        side.shade_doubt.toggled.connect(self._shade)
 
     def poll(self) -> None:
         run = self._controller.run
@@ -59,6 +63,13 @@ class Views(QWidget):
                 auto_contrast=automatic,
             )
         self.widefield.show_saturation(None)
+        self._shade()
+
+    def _shade(self) -> None:
+        doubt = None
+        if self._side.shade_doubt.isChecked():
+            doubt = self.volume_bar.doubt if self._showing_volume else _doubt_of(self.shown)
+        self.descattered.show_doubt(doubt)
 
     def snapshot(self) -> None:
         if self._showing_volume:
@@ -80,6 +91,7 @@ class Views(QWidget):
                 pixels, self._controller.prepared.camera.pixel_um, auto_contrast=automatic
             )
         self.widefield.show_saturation(image.saturated)
+        self._shade()
 
     def set_titles(self) -> None:
         prepared, left = self._controller.prepared, self._side.left_view.currentText()
@@ -92,3 +104,11 @@ class Views(QWidget):
             title += f" · {burst_line(self.shown)}"
         self.widefield.title.setText(left)
         self.descattered.title.setText(title)
+
+
+def _doubt_of(image: LiveImage | None) -> Floats | None:
+    if image is None or image.result.uncertainty is None:
+        return None
+    pixels = image.result.image
+    doubt = trust.doubt(pixels, image.result.uncertainty, float(pixels.max()))
+    return motion.undo(doubt, image.shift_px)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QHBoxLayout, QSlider, QWidget
 
-from deep2live.arrays import Array
+from deep2live.arrays import Array, Floats
 from deep2live.gui.widgets import label
 from deep2live.imaging.session_images import Volume
+from deep2live.reconstruction import trust
 
 
 class VolumeBar(QWidget):
@@ -46,6 +48,18 @@ class VolumeBar(QWidget):
         if self.projection.isChecked():
             return self._projections
         return self.volume.raw[self.slider.value()], self.volume.descattered[self.slider.value()]
+
+    @property
+    def doubt(self) -> Floats | None:
+        """Of each pixel of the view, against the whole stack's brightness."""
+        assert self.volume is not None
+        if self.volume.uncertainty is None:
+            return None
+        image, peak = self.view[1], float(self._projections[1].max())
+        if not self.projection.isChecked():
+            return trust.doubt(image, self.volume.uncertainty[self.slider.value()], peak)
+        shown = self.volume.descattered.argmax(axis=0)[None]
+        return trust.doubt(image, np.take_along_axis(self.volume.uncertainty, shown, 0)[0], peak)
 
     @property
     def title(self) -> str:

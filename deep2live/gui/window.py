@@ -57,6 +57,7 @@ class MainWindow(QMainWindow):
             "split": self._splitter,
             "colours": self.side.colours,
             "auto_contrast": self.side.auto_contrast,
+            "shade_doubt": self.side.shade_doubt,
             "step_um": self.side.step,
             "quantity": self.plots.quantity,
             "plan": self.plan.editor,
@@ -183,7 +184,7 @@ class MainWindow(QMainWindow):
         self.status.setText(prepared.method.engine.backend)
         if run is not None:
             status = run.status()
-            cautions = [*warnings(status, self.views.shown), run.warning, *cautions]
+            cautions = [*warnings(self.views.shown), run.warning, *cautions]
             self.status.setText(
                 status_line(status, prepared.method.engine.backend, self.views.delay_ms)
             )

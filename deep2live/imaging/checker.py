@@ -1,7 +1,5 @@
-"""Checking the pattern order of every burst, and watching for drift."""
+"""Checking the pattern order of every burst."""
 
-import statistics
-from collections import deque
 from collections.abc import Callable
 
 from deep2live.arrays import Array, Counts
@@ -12,8 +10,6 @@ from deep2live.sources.shared_frames import UNCHECKED
 from deep2live.storage.session_format import BurstRecord
 
 _STOPPED_LIMIT_S = 3.0
-_DRIFT_EVERY_S = 0.5
-_DRIFT_LIMIT_PX = 0.8
 
 
 class Checker:
@@ -38,9 +34,6 @@ class Checker:
         self._hold = ring.hold()
         self._tracker = OrderTracker()
         self.lost_frames = self.flagged_count = 0
-        self.drift_px = 0.0  # stays 0 until the patterns have clearly moved
-        self._drifts_px: deque[float] = deque(maxlen=3)
-        self._drift_due_s = 0.0
         self._stopped_at_s: list[float] = []
 
     def run(self) -> None:
@@ -78,24 +71,20 @@ class Checker:
             check = self._check(frames, facts)
         except Exception as error:  # the frames are still worth recording
             self._warn("The pattern order could not be checked", error)
-            return (facts["pattern"] + self._tracker.offset) % len(frames), Verdict.UNKNOWN
+            return self._tracker.expected(facts["pattern"]), Verdict.UNKNOWN
         return check.order, check.verdict
 
     def _check(self, frames: Counts, facts: Array) -> OrderCheck:
         matcher, now_s = self._matcher, facts["time_s"][-1]
         if self._restarts:  # each burst of a plan arms the DMD anew
             self._tracker = OrderTracker()
-        check = self._tracker.check(facts["pattern"], matcher.weigh(frames) if matcher else None)
+        evidence = matcher and matcher.weigh(frames, self._tracker.expected(facts["pattern"]))
+        check = self._tracker.check(facts["pattern"], evidence)
         self.lost_frames += check.lost_frames
         if check.dmd_stopped:
             self._restart_dmd(now_s)
         else:
             self._stopped_at_s.clear()
-        if matcher and check.verdict is Verdict.VERIFIED and now_s >= self._drift_due_s:
-            self._drift_due_s = now_s + _DRIFT_EVERY_S
-            self._drifts_px.append(0.0)
-            drifted = len(self._drifts_px) == 3 and min(self._drifts_px) > _DRIFT_LIMIT_PX
-            self.drift_px = statistics.median(self._drifts_px) if drifted else 0.0
         return check
 
     def _restart_dmd(self, now_s: float) -> None:

@@ -96,7 +96,6 @@ class Follower:
         )
 
     def _take_burst(self, burst: int) -> None:
-        """Summing it afresh makes it equal the offline result, and sheds rounding errors."""
         length = self._ring.burst_length
         piece, record = self._ring.copy(burst, 0, length), self._ring.record(burst)
         self.skipped_bursts += burst - self._next_burst

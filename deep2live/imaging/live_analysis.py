@@ -13,11 +13,12 @@ from deep2live.analysis.traces import Roi, fluorescence
 from deep2live.arrays import Array, Floats
 from deep2live.errors import InputError
 from deep2live.imaging.follower import LiveImage
-from deep2live.reconstruction.reconstructor import MIN_SUPPORT
+from deep2live.reconstruction.trust import Trust
 from deep2live.storage.annotations import read_annotations, read_reference
 from deep2live.storage.session import Session
 
 _TRACE_POINTS = 2000
+_USABLE = (Trust.GOOD, Trust.SATURATED, Trust.SHIFTED_PATTERNS, Trust.UNKNOWN)  # as a reference
 
 
 class LiveAnalysis:
@@ -81,7 +82,7 @@ class LiveAnalysis:
             if estimator is None or estimator.reference.shape != image.shape:
                 settled = self._unsettled_bursts <= 0
                 self._unsettled_bursts -= live.whole_burst
-                usable = settled and live.whole_burst and not live.result.support < MIN_SUPPORT
+                usable = settled and live.whole_burst and live.result.trust in _USABLE
                 self.estimator = estimator = motion.MotionEstimator(image) if usable else None
             if estimator is not None:
                 shift = estimator.shift(image)

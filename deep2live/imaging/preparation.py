@@ -161,7 +161,7 @@ def _prepare_replay(replay: Replay, settings: Settings, earlier: Prepared | None
             f"The session was recorded with another model ({recorded.method}), so the images "
             "will differ."
         )
-    fields = recorded.inherited() | describe(method)
+    fields = recorded.inherited() | _describe(method)
     fields["settings"] = recorded.settings | {"replay_of": session.path.name}
     return Prepared(
         settings=settings,
@@ -211,7 +211,7 @@ def _stack_method(
     else:
         engine = VolumeReconstructor(settings.volume_model, settings.backend)
     engine.prepare((plane_count, *extent.camera.shape))
-    return StackMethod(engine, geometry, plane_count)
+    return StackMethod(engine, geometry, plane_count, engine.model.info.gives_uncertainty)
 
 
 def _exposures(extent: Extent) -> Exposures:
@@ -224,7 +224,7 @@ def _exposures(extent: Extent) -> Exposures:
 def _session_info(rig: Rig, extent: Extent, method: Method) -> SessionInfo:
     camera, plan = extent.camera, extent.plan
     settings = camera.as_settings() | {"profile": rig.profile.model_dump(mode="json")}
-    fields = describe(method) | {
+    fields = _describe(method) | {
         "volume": method.geometry if isinstance(method, StackMethod) else None,
         "pattern_count": extent.pattern_count,
         "shape": camera.shape,
@@ -241,6 +241,12 @@ def _session_info(rig: Rig, extent: Extent, method: Method) -> SessionInfo:
             "settings": settings | {"plan": plan.text},
         }
     return SessionInfo.model_validate(fields)
+
+
+def _describe(method: Method) -> dict[str, object]:
+    """A z-stack has no verdict, so its session keeps the uncertainty of every voxel."""
+    keeps_uncertainty = isinstance(method, StackMethod) and method.with_uncertainty
+    return describe(method) | {"keeps_uncertainty": keeps_uncertainty}
 
 
 def _notes(settings: Settings, method: Method, own: list[str]) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from deep2live.imaging.prepared import Prepared
 from deep2live.imaging.recording import Recordings
 from deep2live.imaging.ring import Ring
 from deep2live.imaging.session_images import Volume
-from deep2live.imaging.status import RateMeter, Status
+from deep2live.imaging.status import RateMeter, Status, pattern_drift_px
 from deep2live.imaging.subscribers import Inbox, Subscribers
 from deep2live.storage.annotations import Event
 
@@ -205,7 +205,7 @@ class Run:
             flagged_bursts=self._checker.flagged_count,
             skipped_bursts=self._follower.skipped_bursts,
             delay_ms=self._delay_ms,
-            drift_px=self._checker.drift_px,
+            drift_px=pattern_drift_px(self.latest),
         )
 
     def fail(self, error: Exception) -> None:

@@ -26,6 +26,7 @@ class Volume:
     raw: Counts
     descattered: Floats
     geometry: StackGeometry
+    uncertainty: Floats | None = None
 
     @classmethod
     def last_of(cls, session: Session) -> Self | None:
@@ -40,6 +41,9 @@ class Volume:
             np.array([session.burst(index)[0] for index in planes]),
             np.array([session.image(index) for index in planes]),
             session.info.volume,
+            np.array([session.uncertainty(index) for index in planes])
+            if session.info.keeps_uncertainty
+            else None,
         )
 
 

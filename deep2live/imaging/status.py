@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from deep2live.imaging.follower import LiveImage
 from deep2live.imaging.ring import Ring
+from deep2live.reconstruction.trust import Trust
 
 _RATE_SAMPLES = 30
 
@@ -20,7 +21,7 @@ class Status:
     flagged_bursts: int
     skipped_bursts: int  # by the display; they are still recorded
     delay_ms: float  # from the newest frame to its image
-    drift_px: float
+    drift_px: float  # of the patterns from their calibration, in the latest image
 
 
 class RateMeter:
@@ -41,33 +42,35 @@ class RateMeter:
 
 
 def status_line(status: Status, backend: str, delay_ms: float) -> str:
+    drift = f"patterns moved {status.drift_px:.1f} px · " if status.drift_px >= 1 else ""
     return (
         f"{status.frames_per_s:.1f} frames/s · delay {delay_ms:.0f} ms · buffer "
         f"{status.buffer_fill:.0%} · lost frames {status.lost_frames} · flagged bursts "
-        f"{status.flagged_bursts} · {backend}"
+        f"{status.flagged_bursts} · {drift}{backend}"
     )
 
 
+def pattern_drift_px(image: LiveImage | None) -> float:
+    distance_px = math.hypot(*image.result.pattern_shift_px) if image else math.nan
+    return 0.0 if math.isnan(distance_px) else distance_px
+
+
 def burst_line(image: LiveImage) -> str:
-    support = image.result.support
+    result = image.result
     if len(image.record.order) == 1:
         return f"frame {image.source_burst + 1}"
     line = f"burst {image.source_burst + 1} · order {image.record.verdict.name.lower()}"
-    return line if math.isnan(support) else f"{line} · support {support:.2f}"
+    if result.uncertainty is not None:
+        return f"{line} · error {min(result.relative_error, 1):.0%}"
+    return line if math.isnan(result.support) else f"{line} · support {result.support:.2f}"
 
 
-def warnings(status: Status, image: LiveImage | None) -> list[str]:
-    found = []
-    if image is not None and image.record.saturated_share > 0:
-        found.append(
-            f"{image.record.saturated_share:.2%} of the pixels saturate: use less light or gain."
-        )
-    if image is not None and not image.result.supported and not math.isnan(image.result.support):
-        found.append(
-            "Too little signal: do not trust this image. Use more light or a longer exposure."
-        )
-    if status.drift_px:
-        found.append(
-            f"The patterns have drifted about {status.drift_px:.1f} pixels: recalibrate soon."
-        )
+def warnings(image: LiveImage | None) -> list[str]:
+    if image is None:
+        return []
+    found, verdict = [], image.result.trust
+    if share := image.record.saturated_share:
+        found.append(f"{share:.2%} of the pixels saturate: use less light or gain.")
+    if verdict.advice and not (found and verdict is Trust.SATURATED):
+        found.append(verdict.advice)
     return found

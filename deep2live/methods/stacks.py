@@ -35,22 +35,26 @@ class StackMethod:
     engine: VolumeReconstructor
     geometry: StackGeometry
     span: int
+    with_uncertainty: bool
     scratch_folder: Path | None = None  # the system's, by default
 
     def images(
         self, read: ReadBurst, bursts: range, on_progress: OnProgress = lambda *_: None
     ) -> Iterator[TimedImage]:
         planes = _Planes(read, bursts)
-        plane_bytes = 4 * math.prod(planes.shape[1:])
+        output_count = 1 + self.with_uncertainty
+        shape = len(bursts), output_count, *planes.shape[1:]
+        plane_bytes = 4 * math.prod(shape[1:])
         # The network gives blocks, and a whole stack of them may not fit in memory.
         with tempfile.TemporaryFile(dir=self.scratch_folder) as scratch:
             scratch.truncate(plane_bytes * len(bursts))
-            for box, block in self.engine.blocks(planes, self.geometry, on_progress):
+            for box, block in self.engine.blocks(planes, self.geometry, on_progress, output_count):
                 # Mapping the file anew each time lets go of the pages that were written before.
-                np.memmap(scratch, np.float32, "r+", shape=planes.shape)[box] = block
+                np.memmap(scratch, np.float32, "r+", shape=shape).swapaxes(0, 1)[:, *box] = block
                 del block
             scratch.seek(0)
             for index, time_s in zip(bursts, planes.times_s, strict=True):
-                plane = np.frombuffer(scratch.read(plane_bytes), np.float32)
-                plane = plane.reshape(planes.shape[1:])
-                yield TimedImage(index, time_s, Reconstruction(plane, plane, math.nan))
+                outputs = np.frombuffer(scratch.read(plane_bytes), np.float32).reshape(shape[1:])
+                uncertainty = outputs[1] if self.with_uncertainty else None
+                result = Reconstruction(outputs[0], outputs[0], math.nan, uncertainty)
+                yield TimedImage(index, time_s, result)

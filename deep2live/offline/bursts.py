@@ -15,7 +15,7 @@ from deep2live.errors import InputError
 from deep2live.methods.bursts import BurstMethod
 from deep2live.methods.interface import Burst, OnProgress, TimedImage
 from deep2live.offline.export import export
-from deep2live.offline.job import Done
+from deep2live.offline.job import Done, ImageOf
 from deep2live.offline.measure import carry_over
 from deep2live.reconstruction.reconstructor import Reconstructor
 from deep2live.sources.files import open_source, read_stack
@@ -38,6 +38,7 @@ class BurstJob:
     pattern_axis: int | None = None
     drop_incomplete: bool = False
     burst_frames: int | None = None  # without a calibration
+    uncertainty: bool = False  # whether to keep it for every pixel
 
     @property
     def inputs(self) -> list[Path]:
@@ -87,6 +88,7 @@ class BurstWork:
                 "shape": source.shape[-2:],
                 "pixel_um": source.pixel_um,
             }
+        self.fields["keeps_uncertainty"] = job.uncertainty
         if calibration is not None:
             calibration.require_fit((self.fields["pattern_count"], *self.fields["shape"]))
         self._matcher = PatternMatcher(calibration) if calibration and not self._session else None
@@ -98,7 +100,9 @@ class BurstWork:
         tracker = OrderTracker()
         for index in bursts:
             frames = self._read(index)
-            evidence = self._matcher.weigh(frames) if self._matcher else None
+            evidence = self._matcher and self._matcher.weigh(
+                frames, tracker.expected(self._counted)
+            )
             if self._session is not None:
                 record = self._session.record(index)
             else:
@@ -127,8 +131,8 @@ class BurstWork:
         if self._session is not None:
             carry_over(self._session, result)
 
-    def write_tiff(self, result: Session, output: Path) -> None:
-        export(result, output)
+    def write_tiff(self, result: Session, image_of: ImageOf, output: Path) -> None:
+        export(result, output, image_of=image_of)
 
     def close(self) -> None:
         self.files.close()

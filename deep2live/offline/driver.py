@@ -12,13 +12,13 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from deep2live.arrays import Array
 from deep2live.calibration.order import Verdict
 from deep2live.errors import InputError
 from deep2live.files import exclusive, require_new
 from deep2live.methods.interface import OnProgress, describe
 from deep2live.offline.job import Done, Job, Work
-from deep2live.storage.session import open_session
+from deep2live.reconstruction.trust import Trust
+from deep2live.storage.session import Session, open_session
 from deep2live.storage.session_format import SessionInfo
 from deep2live.storage.session_writer import SessionWriter
 from deep2live.storage.tiff_writer import SUFFIXES as TIFF_SUFFIXES
@@ -32,7 +32,8 @@ class Outcome:
     resumed_from: int
     flagged: list[int]
     unverified: int
-    support: Array
+    faults: dict[Trust, list[int]]
+    uncertainty_tiff: Path | None
     info: SessionInfo
     backend: str
     backend_note: str
@@ -52,6 +53,12 @@ def carry_out(
     require_new(output)
     partial = output.with_name(output.name + ".partial")
     with exclusive(output), closing(job.open(output)) as work:
+        uncertainty_tiff = None
+        if work.fields["keeps_uncertainty"]:
+            _require_uncertainty(work)
+            if not is_zarr:
+                uncertainty_tiff = output.with_name(f"uncertainty-{output.name}")
+                require_new(uncertainty_tiff)
         for note in work.notes:
             on_note(note)
         fingerprint = _fingerprint(job, work)
@@ -79,7 +86,8 @@ def carry_out(
             resumed_from=first,
             flagged=session.flagged,
             unverified=session.verdicts.count(Verdict.UNKNOWN),
-            support=session.support[:],
+            faults=session.image_log.faults,
+            uncertainty_tiff=uncertainty_tiff,
             info=session.info,
             backend=engine.backend,
             backend_note=engine.backend_note,
@@ -87,9 +95,20 @@ def carry_out(
         if is_zarr:
             partial.rename(output)
         else:
-            work.write_tiff(session, output)
+            work.write_tiff(session, Session.image, output)
+            if uncertainty_tiff is not None:
+                work.write_tiff(session, Session.uncertainty, uncertainty_tiff)
             shutil.rmtree(partial)
     return outcome
+
+
+def _require_uncertainty(work: Work) -> None:
+    engine = work.method.engine
+    if engine.model is None or not engine.model.info.gives_uncertainty:
+        raise InputError(
+            f"{Path(engine.method).name} gives no uncertainty. Use the shipped model or one "
+            "trained from it, or leave out --uncertainty."
+        )
 
 
 def _blocks(bursts: range, span: int) -> Iterator[range]:

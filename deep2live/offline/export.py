@@ -1,7 +1,7 @@
 """Sessions as OME-TIFF or NWB, written one burst at a time."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,17 @@ from deep2live.storage.trace_table import write_csv
 
 
 def export(
-    session: Session, path: Path, *, raw: bool = False, on_progress: OnProgress = lambda *_: None
+    session: Session,
+    path: Path,
+    *,
+    raw: bool = False,
+    on_progress: OnProgress = lambda *_: None,
+    image_of: Callable[[Session, int], Array] = Session.image,
 ) -> None:
-    """Write whole time points: the reconstructions, or with `raw` the camera's frames."""
+    """Write whole time points: the reconstructions, or with `raw` the camera's frames.
+
+    `image_of` may be `Session.uncertainty`, to write that in the images' place.
+    """
     writers = {**dict.fromkeys(TIFF_SUFFIXES, _write_tiff), ".nwb": _write_nwb}
     if path.suffix.lower() not in (*writers, ".csv"):
         raise InputError(f"{path} has no suffix that can be exported. Use .ome.tif, .nwb or .csv.")
@@ -45,7 +53,7 @@ def export(
 
     def bursts() -> Iterator[Array]:
         for index in range(count):
-            yield session.burst(index) if raw else session.image(index)[None]
+            yield session.burst(index) if raw else image_of(session, index)[None]
             on_progress(index + 1, count)
 
     shape = (count // planes, planes, session.info.pattern_count if raw else 1, *session.info.shape)
@@ -57,14 +65,19 @@ def _description(session: Session) -> str:
     fields = session.info.model_dump(
         mode="json", include={"simulated", "software", "method", "model_sha256"}
     )
-    support = [
-        None if np.isnan(value) else round(value, 3) for value in session.support[:].tolist()
-    ]
-    return json.dumps(
-        fields
-        | read_annotations(session).model_dump(mode="json")
-        | {"flagged": session.flagged, "support": support}
-    )
+    log = session.image_log
+    findings = {
+        "flagged": session.flagged,
+        "support": _rounded(session.support[:]),
+        "trust": [verdict.label for verdict in log.trust],
+        "relative_error": _rounded(log.relative_error),
+        "pattern_shift_px": [_rounded(shift_px) for shift_px in log.pattern_shifts_px],
+    }
+    return json.dumps(fields | read_annotations(session).model_dump(mode="json") | findings)
+
+
+def _rounded(values: Array) -> list[float | None]:
+    return [None if np.isnan(value) else round(value, 3) for value in values.tolist()]
 
 
 def _write_tiff(

@@ -1,15 +1,18 @@
 """What the offline driver needs of a job."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from deep2live.arrays import Array
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.order import Evidence
 from deep2live.methods.interface import Method, OnProgress, TimedImage
 from deep2live.storage.session import Session
 from deep2live.storage.session_format import BurstRecord
+
+ImageOf = Callable[[Session, int], Array]  # `Session.image` or `Session.uncertainty`
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,7 @@ class Work(Protocol):
 
     def annotate(self, result: Session) -> None: ...
 
-    def write_tiff(self, result: Session, output: Path) -> None: ...
+    def write_tiff(self, result: Session, image_of: ImageOf, output: Path) -> None: ...
 
     def close(self) -> None: ...
 

@@ -16,7 +16,7 @@ from deep2live.errors import InputError, StorageError
 from deep2live.files import replacing
 from deep2live.methods.interface import Burst, OnProgress, ReadBurst, bursts_of
 from deep2live.methods.stacks import StackMethod
-from deep2live.offline.job import Done
+from deep2live.offline.job import Done, ImageOf
 from deep2live.reconstruction.volume.geometry import StackGeometry
 from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
 from deep2live.sources.files import open_source
@@ -42,6 +42,7 @@ class StackJob:
     step_um: float | None = None
     depth_um: float | None = None
     scattering_length_um: float | None = None
+    uncertainty: bool = False  # whether to keep it for every voxel
 
     @property
     def inputs(self) -> list[Path]:
@@ -51,7 +52,8 @@ class StackJob:
         with ExitStack() as files:
             work = StackWork(self, files, output.resolve().parent)
             # The partial result, and beside it a stack's scratch file or the TIFF.
-            needed_bytes = 8 * work.count * math.prod(work.fields["shape"]) + RESERVE_BYTES
+            voxels = (1 + self.uncertainty) * work.count * math.prod(work.fields["shape"])
+            needed_bytes = 8 * voxels + RESERVE_BYTES
             if needed_bytes > shutil.disk_usage(output.resolve().parent).free:
                 raise StorageError(
                     f"{output} needs {needed_bytes / 1e9:.1f} GB. Free some space or choose "
@@ -76,13 +78,14 @@ class StackWork:
         stated |= {name: value for name, value in given.items() if value is not None}
         geometry, plane_count = StackGeometry.stated(**stated), self.fields["plane_count"]
         engine.prepare((plane_count, *self.fields["shape"]))
-        self.method = StackMethod(engine, geometry, plane_count, scratch_folder)
+        self.method = StackMethod(engine, geometry, plane_count, job.uncertainty, scratch_folder)
         self.notes = geometry.cautions(plane_count)
         self.fields |= {
             "pattern_count": 1,
             "pixel_um": stated["pixel_um"],
             "step_um": stated["step_um"],
             "volume": geometry,
+            "keeps_uncertainty": job.uncertainty,
         }
 
     def _open_file(self, job: StackJob) -> Stated:
@@ -132,10 +135,10 @@ class StackWork:
     def annotate(self, result: Session) -> None:
         """Regions drawn on single raw planes mean nothing in a volume."""
 
-    def write_tiff(self, result: Session, output: Path) -> None:
+    def write_tiff(self, result: Session, image_of: ImageOf, output: Path) -> None:
         info = result.info
         shape = (self.count // info.plane_count, info.plane_count, *info.shape)
-        planes = map(result.image, range(self.count))
+        planes = (image_of(result, index) for index in range(self.count))
         with replacing(output) as scratch:
             tiff_writer.write_stacks(
                 scratch, planes, shape, (info.pixel_um, info.step_um), "simulated" * info.simulated

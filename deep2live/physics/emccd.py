@@ -75,11 +75,24 @@ class SensorFlaws:
         self.hot_electrons = np.where(rng.random(shape) < hot_share, charge, 0).astype(np.float32)
         self.column_counts = np.rint(rng.normal(0, column_counts, shape[1])).astype(np.int32)
 
-    def expose(self, camera: Emccd, photons: Array, rng: np.random.Generator) -> Counts:
-        counts = camera.expose(photons + self.hot_electrons, rng)
+    def expose(
+        self,
+        camera: Emccd,
+        photons: Array,
+        rng: np.random.Generator,
+        exposure_s: float = 0.018,
+        corner: tuple[int, int] = (0, 0),
+    ) -> Counts:
+        """Counts for the part of the sensor that starts at `corner` (y, x)."""
+        rows, columns = (
+            slice(start, start + size)
+            for start, size in zip(corner, photons.shape[-2:], strict=True)
+        )
+        counts = camera.expose(photons + self.hot_electrons[rows, columns], rng, exposure_s)
         if not self.column_counts.any():
             return counts
-        return (counts + self.column_counts).clip(0, camera.full_scale_counts).astype(np.uint16)
+        offset = counts + self.column_counts[columns]
+        return offset.clip(0, camera.full_scale_counts).astype(np.uint16)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

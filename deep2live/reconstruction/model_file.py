@@ -26,7 +26,7 @@ class Int8Range(BaseModel, frozen=True):
 
 
 class ModelInfo(BaseModel, frozen=True):
-    version: Literal[1, 2] = 2  # from 2 on, the small networks also give their expected error
+    version: Literal[1, 2] = 2
     architecture: Architecture
     input_channels: int
     made_by: dict[str, Any]
@@ -35,6 +35,10 @@ class ModelInfo(BaseModel, frozen=True):
     @property
     def takes_stacks(self) -> bool:
         return self.architecture.startswith("volume")
+
+    @property
+    def gives_uncertainty(self) -> bool:
+        return self.version >= 2 and self.architecture in ("live", "volume")
 
     @property
     def free_axes(self) -> dict[str, int]:

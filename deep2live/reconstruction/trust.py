@@ -12,6 +12,8 @@ from deep2live.reconstruction.front_end import AlignedBurst, Survey
 MIN_SUPPORT = 0.3  # for methods that give no uncertainty
 MAX_RELATIVE_ERROR = 0.4
 _DIM_PHOTONS = 4.0  # per frame, in the brightest part of the mean frame
+_VISIBLE_SHARE = 0.15  # of the brightest pixel
+_DOUBTFUL_SHARES = (0.2, 0.45)  # of a pixel: where doubt begins, and where it is complete
 _MAX_UNFOLLOWED_SHIFT_PX = 1.0
 
 
@@ -68,6 +70,17 @@ def relative_error(image: Floats, uncertainty: Floats) -> float:
     """The expected error over the image's own contrast, both as root mean squares."""
     sample, error = image[::2, ::2].astype(np.float64), uncertainty[::2, ::2].astype(np.float64)
     return float(np.sqrt((error**2).mean() / max(sample.var(), 1e-300)))
+
+
+def doubt(image: Floats, uncertainty: Floats, peak: float) -> Floats:
+    """For each pixel, from 0 where it can be believed to 1 where it may well be invented.
+
+    An error counts against the pixel's own brightness, but not if it is faint beside the `peak`.
+    """
+    visible = _VISIBLE_SHARE * peak + 1e-30
+    least, most = _DOUBTFUL_SHARES
+    share = uncertainty / (image + np.float32(visible))
+    return np.asarray(((share - least) / (most - least)).clip(0, 1), np.float32)
 
 
 def judge(survey: Survey, burst: AlignedBurst, layout: Layout, is_clear: bool) -> Trust:

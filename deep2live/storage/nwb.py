@@ -78,9 +78,21 @@ def write(
         )
     )
     _add_analysis(file, plane, traces, annotations)
+    _add_faults(file, session)
     # Each chunk is written once, so a chunk cache would only hold memory.
     with h5py.File(path, "w", rdcc_nbytes=0) as hdf5, NWBHDF5IO(file=hdf5, mode="w") as io:
         io.write(file)
+
+
+def _add_faults(file: Any, session: Session) -> None:
+    """Images that should not be believed, as the intervals that NWB tools leave out."""
+    verdicts = session.image_log.trust
+    faulty = [burst for burst, verdict in enumerate(verdicts) if verdict.advice]
+    for burst in faulty:
+        times_s = session.frame_times_s[burst]
+        file.add_invalid_time_interval(
+            start_time=float(times_s[0]), stop_time=float(times_s[-1]), tags=[verdicts[burst].label]
+        )
 
 
 def _add_analysis(file: Any, plane: Any, traces: Traces, annotations: Annotations) -> None:

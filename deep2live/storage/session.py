@@ -11,8 +11,15 @@ from deep2live.arrays import Array, Counts, Floats
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.order import Verdict
 from deep2live.errors import InputError, StorageError
+from deep2live.reconstruction.trust import MIN_SUPPORT, Trust
 from deep2live.storage.calibration_file import load_calibration
-from deep2live.storage.session_format import BurstRecord, SessionInfo, middle_s
+from deep2live.storage.session_format import (
+    BurstRecord,
+    ImageLog,
+    SessionInfo,
+    image_columns,
+    middle_s,
+)
 from deep2live.storage.zarr_io import LazyArray, read_header
 
 
@@ -68,8 +75,34 @@ class Session:
         return self._all_raw[time, :, plane]
 
     def image(self, index: int) -> Floats:
-        time, plane = divmod(range(len(self.support))[index], self.info.plane_count)
-        return self._all_images[time, 0, plane]
+        return self._all_images[self._place_of_image(index)]
+
+    def uncertainty(self, index: int) -> Floats:
+        """The expected error of each pixel of an image."""
+        if not self.info.keeps_uncertainty:
+            raise InputError(
+                f"{self.path} keeps no uncertainty for each pixel. Make one with `deep2live "
+                "reconstruct --uncertainty`, or with `deep2live volume --uncertainty`."
+            )
+        return self._all_uncertainties[self._place_of_image(index)]
+
+    @cached_property
+    def image_log(self) -> ImageLog:
+        """The verdict on each image, and the motion and pattern shift that were found for it."""
+        count, frame_count = len(self.support), self.info.pattern_count
+        if self._version > 1:
+            rows = self._image_rows[:count]
+        else:  # it kept only the support, which can condemn an image but not clear one
+            rows = np.full((count, len(image_columns(frame_count))), np.nan)
+            rows[:, 0] = np.where(self.support[:] < MIN_SUPPORT, Trust.DOUBTFUL, Trust.UNKNOWN)
+        # Without a calibration nothing judges an image, but the camera still reports its limit.
+        rows[(rows[:, 0] == Trust.UNKNOWN) & (self._burst_log[:count, 1] > 0), 0] = Trust.SATURATED
+        return ImageLog(
+            trust=[Trust(int(code)) for code in rows[:, 0]],
+            relative_error=rows[:, 1],
+            pattern_shifts_px=rows[:, 2:4],
+            frame_shifts_px=rows[:, 4:].reshape(count, frame_count, 2),
+        )
 
     def record(self, index: int) -> BurstRecord:
         index = range(self.burst_count)[index]
@@ -115,7 +148,7 @@ class Session:
         """Read everything, and list by part the bursts that are missing or fail their checksum."""
         parts: dict[str, tuple[Callable[[int], object], int]] = {
             "raw": (self.burst, self.burst_count if self.info.kind == "session" else 0),
-            "reconstruction": (lambda i: (self.image(i), self.support[i]), len(self.support)),
+            "reconstruction": (self._read_image, len(self.support)),
             "log": (self.record, self.burst_count),
             "analysis": (
                 lambda _: [LazyArray(a.parent)[:] for a in self.path.glob("analysis/*/zarr.json")],
@@ -133,20 +166,42 @@ class Session:
             }
         return {part: indices for part, indices in failures.items() if indices}
 
+    def _read_image(self, index: int) -> list[Array]:
+        """All that is stored with one image."""
+        parts = [self.image(index), self.support[index]]
+        if self._version > 1:
+            parts.append(self._image_rows[index])
+        if self.info.keeps_uncertainty:
+            parts.append(self.uncertainty(index))
+        return parts
+
+    def _place_of_image(self, index: int) -> tuple[int, int, int]:
+        time, plane = divmod(range(len(self.support))[index], self.info.plane_count)
+        return time, 0, plane
+
     def _raw_path(self) -> Path:
         if self.info.kind != "session":
             raise InputError(f"{self.path} holds images but no raw frames. Give the original data.")
         return self.path / "raw/0"
 
+    def _with_unfinished_stack(self, path: Path) -> LazyArray:
+        return LazyArray(path, self.burst_count // self.info.plane_count + 1)
+
     @cached_property
     def _all_raw(self) -> LazyArray:
-        return LazyArray(self._raw_path(), self.burst_count // self.info.plane_count + 1)
+        return self._with_unfinished_stack(self._raw_path())
 
     @cached_property
     def _all_images(self) -> LazyArray:
-        return LazyArray(
-            self.path / "reconstruction/0", self.burst_count // self.info.plane_count + 1
-        )
+        return self._with_unfinished_stack(self.path / "reconstruction/0")
+
+    @cached_property
+    def _all_uncertainties(self) -> LazyArray:
+        return self._with_unfinished_stack(self.path / "uncertainty/0")
+
+    @cached_property
+    def _image_rows(self) -> LazyArray:
+        return LazyArray(self.path / "log/images")
 
 
 def _fails(read: Callable[[int], object], index: int) -> bool:

@@ -10,9 +10,11 @@ from pydantic import BaseModel, Field
 
 from deep2live.arrays import Array
 from deep2live.calibration.order import Verdict
+from deep2live.reconstruction.trust import Trust
 from deep2live.reconstruction.volume.geometry import StackGeometry
 
 FRAME_COLUMNS = ("pattern", "camera_time_s", "host_time_s", "time_s")
+IMAGE_COLUMNS = ("trust", "relative_error", "pattern_shift_y_px", "pattern_shift_x_px")
 BURST_COLUMNS = ("verdict", "saturated_share", "stage_z_um", "stage_y_um", "stage_x_um")
 
 
@@ -28,6 +30,7 @@ class SessionInfo(BaseModel, frozen=True):
     interval_s: float | None = None  # between time points; measured, once there are frames
     frame_period_s: float | None = None  # measured
     volume: StackGeometry | None = None  # of unpatterned z-stacks, as the network was told it
+    keeps_uncertainty: bool = False  # for every pixel, beside the images
     simulated: bool = False
     started: datetime = Field(default_factory=lambda: datetime.now().astimezone())
     software: str
@@ -41,7 +44,9 @@ class SessionInfo(BaseModel, frozen=True):
 
     def inherited(self) -> dict[str, Any]:
         """The fields that hold for anything that is made of this session."""
-        return self.model_dump(exclude={"kind", "complete", "error", "image_error"})
+        return self.model_dump(
+            exclude={"kind", "complete", "error", "image_error", "keeps_uncertainty"}
+        )
 
     @property
     def ended(self) -> bool:
@@ -64,6 +69,30 @@ class BurstRecord:
     def untimed(cls, order: Array, verdict: Verdict) -> Self:
         unknown = np.full(len(order), np.nan)
         return cls(order, verdict, math.nan, unknown, unknown, unknown)
+
+
+@dataclass(frozen=True)
+class ImageLog:
+    """What was found while each image was made. Numbers that are not known are NaN."""
+
+    trust: list[Trust]
+    relative_error: Array  # (burst): the expected error over the image's contrast
+    pattern_shifts_px: Array  # (burst, y and x), from the calibration
+    frame_shifts_px: Array  # (burst, frame, y and x): the tissue, from its mean place in the burst
+
+    @property
+    def faults(self) -> dict[Trust, list[int]]:
+        """The bursts whose image should not be believed, by the reason."""
+        found: dict[Trust, list[int]] = {}
+        for burst, verdict in enumerate(self.trust):
+            if verdict.advice:
+                found.setdefault(verdict, []).append(burst)
+        return found
+
+
+def image_columns(pattern_count: int) -> tuple[str, ...]:
+    shifts = (f"frame_{n}_shift_{axis}_px" for n in range(pattern_count) for axis in "yx")
+    return (*IMAGE_COLUMNS, *shifts)
 
 
 def middle_s(frame_times_s: Array) -> Array:

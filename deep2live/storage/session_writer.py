@@ -1,5 +1,6 @@
 """Writing a session so that it is valid on disk at every moment."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from deep2live.storage.session_format import (
     FRAME_COLUMNS,
     BurstRecord,
     SessionInfo,
+    image_columns,
     middle_s,
 )
 from deep2live.storage.zarr_io import GrowingArray, write_array, write_group, write_header, writing
@@ -35,8 +37,9 @@ class SessionWriter:
         self.path, self.info = path, info
         self._raw = GrowingArray(path / "raw/0") if info.kind == "session" else None
         self._images = GrowingArray(path / "reconstruction/0")
-        self._frame_log, self._burst_log, self._support = (
-            GrowingArray(path / "log" / name) for name in ("frames", "bursts", "support")
+        self._uncertainty = GrowingArray(path / "uncertainty/0") if info.keeps_uncertainty else None
+        self._frame_log, self._burst_log, self._image_log, self._support = (
+            GrowingArray(path / "log" / name) for name in ("frames", "bursts", "images", "support")
         )
         self._reconstructed_ahead: set[int] = set()
 
@@ -57,6 +60,7 @@ class SessionWriter:
                 )
                 GrowingArray.create(path / name / "0", sizes, (1, channels, 1, *info.shape), dtype)
             write_group(path / "log")
+            of_images = image_columns(info.pattern_count)
             for name, axes, columns in [
                 (
                     "frames",
@@ -64,6 +68,7 @@ class SessionWriter:
                     FRAME_COLUMNS,
                 ),
                 ("bursts", {"column": len(BURST_COLUMNS)}, BURST_COLUMNS),
+                ("images", {"column": len(of_images)}, of_images),
                 ("support", {}, ()),
             ]:
                 chunk = (_LOG_CHUNK_BURSTS, *axes.values())
@@ -122,9 +127,11 @@ class SessionWriter:
         planes, commits = self.info.plane_count, []
         with writing(self.path):
             for index, result in results.items():
-                commits.append(
-                    self._images.data[index // planes, 0, index % planes].write(result.image)
-                )
+                place = index // planes, 0, index % planes
+                commits.append(self._images.data[place].write(result.image))
+                if self._uncertainty is not None:
+                    commits.append(self._uncertainty.data[place].write(result.uncertainty))
+                commits.append(self._image_log.data[index].write(self._image_row(result)))
                 commits.append(self._support.data[index].write(result.support))
             _await_all(commits)
             whole = self.reconstructed_count
@@ -133,7 +140,17 @@ class SessionWriter:
                 self._reconstructed_ahead.remove(whole)
                 whole += 1
             self._images.publish(whole // planes)
+            if self._uncertainty is not None:
+                self._uncertainty.publish(whole // planes)
+            self._image_log.publish(whole)
             self._support.publish(whole)
+
+    def _image_row(self, result: Reconstruction) -> Array:
+        shifts_px = result.shifts_px
+        if shifts_px is None:
+            shifts_px = np.full((self.info.pattern_count, 2), np.nan)
+        judged = float(result.trust), result.relative_error, *result.pattern_shift_px
+        return np.concatenate([judged, shifts_px.ravel()])
 
     def keep_leftover(self, frames: Counts, patterns: Array) -> None:
         """Keep the frames of a burst that a stop cut short."""
@@ -173,7 +190,8 @@ class SessionWriter:
 
     def _require_room(self, burst_count: int, incoming_bytes: int) -> None:
         owed = burst_count - self.reconstructed_count - len(self._reconstructed_ahead)
-        needed = incoming_bytes + owed * 4 * self.info.shape[0] * self.info.shape[1] + RESERVE_BYTES
+        image_bytes = 4 * (1 + self.info.keeps_uncertainty) * math.prod(self.info.shape)
+        needed = incoming_bytes + owed * image_bytes + RESERVE_BYTES
         if shutil.disk_usage(self.path).free < needed:
             raise StorageError(
                 f"The disk under {self.path} is almost full, so recording stopped after "
@@ -195,7 +213,8 @@ def _write_info(path: Path, info: SessionInfo) -> None:
 def _images(info: SessionInfo) -> dict[str, tuple[int, str]]:
     """The channel count and the type of each image group. One chunk is one burst."""
     raw = {"raw": (info.pattern_count, "uint16")} if info.kind == "session" else {}
-    return raw | {"reconstruction": (1, "float32")}
+    uncertainty = {"uncertainty": (1, "float32")} if info.keeps_uncertainty else {}
+    return raw | {"reconstruction": (1, "float32")} | uncertainty
 
 
 def _describe_images(path: Path, info: SessionInfo) -> None:

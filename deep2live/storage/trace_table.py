@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from deep2live.arrays import Array
 from deep2live.storage.annotations import Traces, read_annotations
 from deep2live.storage.session import Session
 
@@ -24,15 +25,27 @@ def write_csv(session: Session, traces: Traces, path: Path) -> None:
     for index, roi in enumerate(annotations.rois):
         columns[f"F {roi.name}"] = measured.fluorescence[:, index]
         columns[f"dF/F {roi.name}"] = traces.df_over_f[:, index]
+    log = session.image_log
+    findings = {
+        "relative_error": log.relative_error,
+        "pattern_shift_y_px": log.pattern_shifts_px[:, 0],
+        "pattern_shift_x_px": log.pattern_shifts_px[:, 1],
+    }
     events: dict[int, list[str]] = {}
     for event in annotations.events if count else ():
         row = min(session.frame_at(event.time_s)[0], count - 1)
         events.setdefault(row, []).append(f"at {event.time_s:.3f} s: {event.label}")
     with path.open("w", newline="", encoding="utf-8-sig") as file:
         writer = csv.writer(file)
-        writer.writerow([*columns, "order", "events"])
-        for row, values in enumerate(zip(*columns.values(), strict=True)):
-            cells = ["" if np.isnan(value) else f"{value:.9g}" for value in values]
-            writer.writerow(
-                [*cells, session.verdicts[row].name.lower(), "; ".join(events.get(row, []))]
-            )
+        writer.writerow([*columns, "order", "events", "trust", *findings])
+        for row in range(count):
+            words = [
+                session.verdicts[row].name.lower(),
+                "; ".join(events.get(row, [])),
+                log.trust[row].label,
+            ]
+            writer.writerow([*_cells(columns, row), *words, *_cells(findings, row)])
+
+
+def _cells(columns: dict[str, Array], row: int) -> list[str]:
+    return ["" if np.isnan(column[row]) else f"{column[row]:.9g}" for column in columns.values()]

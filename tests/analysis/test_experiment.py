@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import deep2live
 from deep2live import Roi, df_over_f, measurements, open_session
 from deep2live.analysis.traces import fluorescence
+from deep2live.hardware.mock.imager import Imager
 from deep2live.imaging.live_analysis import LiveAnalysis
 from deep2live.offline.bursts import BurstJob
 from deep2live.offline.driver import carry_out
@@ -16,10 +18,10 @@ from helpers import Table, small_profile, start, wait_until
 
 def test_traces_follow_the_true_activity_and_silent_cells_stay_flat(mock_rig, record):
     rig = mock_rig(Specimen="somata", SensorSize="256x256", exposure_ms=17.8)
-    imager = Table(rig).imager
+    imager = Imager(replace(Table(rig).scene, breathing_um=0))  # for the truth, held still
     cells = imager.cells_px()
     rois = [Roi(name=str(cell), y=y, x=x, height=d, width=d) for cell, (y, x, d) in cells.items()]
-    session = record(rig, 24, analysis=LiveAnalysis(rois))
+    session = record(rig, 24, analysis=LiveAnalysis(rois, correct_motion=True))
     traces = measurements(session).fluorescence.T
     widefield = np.array(
         [fluorescence(session.burst(i).mean(axis=0) - 300, rois) for i in range(24)]
@@ -58,7 +60,9 @@ def test_motion_is_corrected_and_the_raw_data_untouched(mock_rig, record, specim
         analysis=analysis,
         jolts_px={32 * i: tuple(jolt) for i, jolt in enumerate(jolts)},
     )
-    error_px = np.hypot(*(measurements(session).shifts_px - jolts).T)
+    breathing_px = Table(rig).imager.shifts_px(0.008 * np.arange(32 * len(jolts)))
+    moved_px = jolts + breathing_px.reshape(-1, 32, 2).mean(axis=1)
+    error_px = np.hypot(*(measurements(session).shifts_px - (moved_px - moved_px[0])).T)
     print(specimen, "worst error, px:", error_px.max())
     assert error_px.max() < 0.5
     assert np.array_equal(
@@ -69,13 +73,21 @@ def test_motion_is_corrected_and_the_raw_data_untouched(mock_rig, record, specim
 def test_breathing_and_bleaching_show_in_the_mock(mock_rig, record):
     session = record(mock_rig(BleachingS=0.064), 2)
     assert session.image(1).sum() / session.image(0).sum() == pytest.approx(np.exp(-1), rel=0.15)
-    rig = mock_rig(BreathingUm=2)
-    imager = Table(rig).imager
-    assert (
-        abs(imager.truth(0.42) - imager.truth(0)).max()
-        > 0.2
-        > abs(imager.truth(0.83) - imager.truth(0)).max()
-    )
+    rig = mock_rig(Specimen="somata", SensorSize="192x192", exposure_ms=17.8)
+    true_px = Table(rig).imager.shifts_px(0.0178 * np.arange(64)).reshape(2, 32, 2)
+    true_px -= true_px.mean(axis=1, keepdims=True)
+    stored_px = record(rig, 2, "breathing.zarr").image_log.frame_shifts_px
+    assert np.sqrt((true_px**2).sum(axis=2).mean()) > 2
+    assert np.sqrt(((stored_px - true_px) ** 2).sum(axis=2).mean()) < 0.6
+
+
+def test_the_mocks_sensor_can_outlive_its_dark_frame(mock_rig, record):
+    session = record(mock_rig(HotPixelShare=0.002, ColumnOffsetCounts=30), 1)
+    light = session.burst(0).mean(axis=0) - session.calibration.dark
+    assert np.ptp(session.calibration.dark) < 20
+    assert np.diff(np.median(light, axis=0)).std() > 30
+    assert light.max() > 2 * np.percentile(light, 99)
+    assert session.image_log.trust == [deep2live.Trust.GOOD]
 
 
 def test_every_frame_refreshes_and_whole_bursts_stay_exact(tmp_path):

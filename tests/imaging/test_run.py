@@ -18,7 +18,7 @@ from deep2live.reconstruction.reconstructor import SlidingBurst
 from deep2live.simulation.evaluation import score
 from deep2live.storage.session_writer import SessionWriter
 
-from helpers import Table, recorded_by, start, wait_until
+from helpers import Table, recorded_by, start, truth_of, wait_until
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def produced(rig):
 
 
 def quality_db(rig, session, burst):
-    return score(session.image(burst), Table(rig).imager.truth()).psnr_db
+    return score(session.image(burst), truth_of(rig, burst)).psnr_db
 
 
 def test_stored_frames_equal_the_cameras_bit_for_bit(rig, start_watched, tmp_path):
@@ -160,7 +160,7 @@ def test_sustained_saturation_closes_the_shutter(rig, tmp_path):
     with pytest.raises(RigError, match="stayed saturated"):
         run.wait()
     assert open_session(tmp_path / "s.zarr").record(0).saturated_share > 0.01
-    assert "saturate" in status.warnings(run.status(), run.latest)[0]
+    assert "saturate" in status.warnings(run.latest)[0]
 
 
 def test_the_shutter_closes_before_anything_else_on_an_error(rig, calibration):
@@ -245,7 +245,7 @@ def test_the_calibration_follows_a_new_region_and_binning(rig, calibration, tmp_
         settings = {"calibration": calibration, "camera": camera, "output": tmp_path / name}
         return recorded_by(start(rig, bursts=1, **settings))
 
-    truth = Table(rig).imager.truth()
+    truth = truth_of(rig, 0)
     cropped = record("cropped.zarr", roi=(10, 6, 100, 70))
     assert score(cropped.image(0), truth[6:76, 10:110]).psnr_db > 27
     binned = record("binned.zarr", binning=2)
@@ -253,18 +253,30 @@ def test_the_calibration_follows_a_new_region_and_binning(rig, calibration, tmp_
     assert binned.info.pixel_um == 0.66
 
 
-@pytest.mark.parametrize(("drift_px", "noticed"), [(0, False), (1.5, True)])
-def test_drift_from_the_calibration_is_noticed(rig, calibration, drift_px, noticed):
-    Table(rig).scene = replace(Table(rig).scene, drift_px=drift_px)
-    run = start(rig, calibration=calibration, duration_s=2)
+@pytest.mark.parametrize("drift_px", [0, 1.5, 3])
+def test_drift_from_the_calibration_is_measured_and_followed(rig, calibration, drift_px, tmp_path):
+    Table(rig).scene = replace(Table(rig).scene, drift_px=drift_px, pattern_shift_um=0)
+    run = start(rig, calibration=calibration, bursts=3, output=tmp_path / "s.zarr")
+    session = recorded_by(run)
+    assert status.warnings(run.latest) == []
+    assert run.status().drift_px == pytest.approx(drift_px, abs=0.4)
+    assert ("patterns moved" in status.status_line(run.status(), "", 0)) == (drift_px > 0)
+    assert session.image_log.pattern_shifts_px == pytest.approx(
+        np.tile([0, drift_px], (3, 1)), abs=0.4
+    )
+    assert quality_db(rig, session, 2) > 28
+
+
+def test_patterns_that_cannot_be_followed_ask_for_a_calibration(rig, calibration):
+    Table(rig).scene = replace(Table(rig).scene, drift_px=20)
+    run = start(rig, calibration=calibration, bursts=2)
     run.wait()
-    assert ("drifted" in " ".join(status.warnings(run.status(), run.latest))) == noticed
-    assert run.status().drift_px == pytest.approx(drift_px, abs=0.6)
+    assert "calibrate again" in " ".join(status.warnings(run.latest))
 
 
 def test_the_mock_follows_its_stages_and_can_prerender(mock_rig, record):
     rig = mock_rig(Mode="prerendered")
-    before = Table(rig).imager.truth()
+    before = truth_of(rig, 0)
     rig.jog("x", 3.3)
     session = record(rig, 2)
     assert score(session.image(0)[:, :-10], before[:, 10:]).psnr_db > 27

@@ -32,7 +32,7 @@ def test_a_stack_is_stored_raw_and_descattered(mock_rig, tmp_path, mode):
     rig = mock_rig(f"dmd.mode = '{mode}'\nstages.settle_ms = 0", **SHALLOW)
     run = acquire(rig, tmp_path)
     run.wait()
-    session, truth = open_session(tmp_path / "s.zarr"), Table(rig).imager.truth()
+    session, truth = open_session(tmp_path / "s.zarr"), Table(rig).imager.truth(0)
     assert session.raw.shape == session.reconstruction.shape == (1, 1, 11, 96, 128)
     assert (session.info.method, session.info.complete) == ("volume", True)
     assert run.status().flagged_bursts == 0
@@ -40,6 +40,9 @@ def test_a_stack_is_stored_raw_and_descattered(mock_rig, tmp_path, mode):
     expected = VolumeReconstructor()(raw, pixel_um=0.33, step_um=1, depth_um=70)
     assert np.array_equal(stored, expected)
     assert np.array_equal(run.volume.descattered, expected)
+    detailed = VolumeReconstructor().detailed(raw, pixel_um=0.33, step_um=1, depth_um=70)
+    assert np.array_equal(session.uncertainty(5), detailed.uncertainty[5])
+    assert np.array_equal(run.volume.uncertainty, detailed.uncertainty)
     assert score(stored[5], truth).psnr_db > score(raw[5] - 300.0, truth).psnr_db + 4
 
 

@@ -10,7 +10,7 @@ from deep2live.hardware.mock.table import Faults
 from deep2live.setup import calibrate, pattern_choice
 from deep2live.simulation.evaluation import score
 
-from helpers import Table, cli, small_profile, start
+from helpers import Table, cli, small_profile, start, truth_of
 
 
 @pytest.mark.parametrize(("rotation_deg", "mirrored"), [(2, 0), (37, 1), (-90, 1)])
@@ -35,15 +35,11 @@ def test_an_unknown_dmd_is_mapped_and_images_as_well_as_the_true_patterns(
     true = Calibration(
         np.array([layer.photons(m, 0, 2) for m in list(masks)]), np.full((96, 128), 300, "f")
     )
-    session, truth, ideal = (
-        open_session(tmp_path / "s.zarr"),
-        Imager(scene).truth(),
-        Reconstructor(true),
-    )
+    session, ideal = open_session(tmp_path / "s.zarr"), Reconstructor(true)
     loss_db = np.mean(
         [
             score(ideal(session.burst(i)), truth)[0] - score(session.image(i), truth)[0]
-            for i in range(3)
+            for i, truth in enumerate(truth_of(rig, burst) for burst in range(3))
         ]
     )
     print(f"map error {error_px:.3f} px, loss {loss_db:.2f} dB")

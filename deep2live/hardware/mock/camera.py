@@ -28,6 +28,12 @@ _SCENE_PROPERTIES: dict[str, tuple[str, Callable[[Any], Any], Sequence[str] | No
     "DmdRotationDeg": ("rotation_deg", float, None),
     "DmdMirrored": ("mirrored", lambda text: str(text) == "1", ["0", "1"]),
     "BreathingUm": ("breathing_um", float, None),
+    "OtherPlanesUm": ("other_planes_um", float, None),
+    "PatternShiftUm": ("pattern_shift_um", float, None),
+    "PatternBlurUm": ("pattern_blur_um", float, None),
+    "Flicker": ("flicker", float, None),
+    "HotPixelShare": ("hot_pixel_share", float, None),
+    "ColumnOffsetCounts": ("column_offset_counts", float, None),
     "BleachingS": ("bleaching_s", float, None),
     "Vignetting": ("vignetting", float, None),
 }
@@ -168,7 +174,7 @@ class MockCamera(CameraDevice):
     def expose(self, lit: bool, time_s: float, prerendered: bool) -> Counts:
         """A pre-rendered frame is drawn once for each pattern, noise and all."""
         if not lit:
-            return self._sensor.expose(np.zeros(self.shape()), self._rng)
+            return self._read_out(np.zeros(self.shape()))
         mirrors = self._table.showing()
         if id(mirrors) in self._rendered:
             return self._rendered[id(mirrors)][1]
@@ -180,9 +186,12 @@ class MockCamera(CameraDevice):
         if self._binning > 1:
             photons = bin_mean(photons, self._binning) * self._binning**2
         x, y, width, height = self.get_roi()
-        frame = self._sensor.expose(
-            photons[y : y + height, x : x + width], self._rng, self._exposure_ms / 1000
-        )
+        frame = self._read_out(photons[y : y + height, x : x + width])
         if prerendered:
             self._rendered[id(mirrors)] = mirrors, frame
         return frame
+
+    def _read_out(self, photons: Array) -> Counts:
+        x, y, _, _ = self.get_roi()
+        flaws = self._table.imager.flaws
+        return flaws.expose(self._sensor, photons, self._rng, self._exposure_ms / 1000, (y, x))

@@ -52,10 +52,6 @@ class VolumeReconstructor:
         self._opened: tuple[tuple[int, ...], backends.Network] | None = None
         self.backend, self.backend_note = backend, ""
 
-    @property
-    def gives_uncertainty(self) -> bool:
-        return self._is_small and self.model.info.version >= 2
-
     def __call__(
         self,
         stack: Array,
@@ -75,8 +71,9 @@ class VolumeReconstructor:
 
     def detailed(self, stack: Array, **geometry: float | None) -> DescatteredStack:
         """The result with its uncertainty. The keywords are those of a plain call."""
-        outputs = self._whole(stack, StackGeometry.stated(**geometry), 1 + self.gives_uncertainty)
-        return DescatteredStack(outputs[0], outputs[1] if self.gives_uncertainty else None)
+        has_two = self.model.info.gives_uncertainty
+        outputs = self._whole(stack, StackGeometry.stated(**geometry), 1 + has_two)
+        return DescatteredStack(outputs[0], outputs[1] if has_two else None)
 
     def _whole(self, stack: Array, geometry: StackGeometry, output_count: int) -> list[Floats]:
         planes = as_frames(np.asarray(stack), "The stack's planes")
