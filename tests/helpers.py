@@ -20,6 +20,9 @@ from deep2live.imaging.settings import Settings
 ROOT = Path(__file__).parents[1]
 REFERENCE = Path(os.environ.get("DEEP2LIVE_REFERENCE", ROOT.parent / "shared/data"))
 THOROUGH = bool(os.environ.get("DEEP2LIVE_THOROUGH"))
+STILL_MOCK = dict.fromkeys(
+    ("BreathingUm", "OtherPlanesUm", "PatternShiftUm", "PatternBlurUm", "Flicker"), 0
+)
 needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason="no reference data")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 

@@ -86,8 +86,8 @@ def reconstruct(
         outcome = carry_out(job, output, scheduler, update)
     resumed = f", resumed after {outcome.resumed_from}" if outcome.resumed_from else ""
     say(
-        f"Wrote {_written(output, outcome)}: {outcome.bursts} bursts by {method} on {outcome.backend}{resumed}. "
-        f"{outcome.backend_note}"
+        f"Wrote {_written(output, outcome)}: {outcome.bursts} bursts by {method} on "
+        f"{outcome.backend}{resumed}. {outcome.backend_note}"
     )
     if outcome.flagged:
         say(

@@ -78,7 +78,8 @@ class Checker:
         matcher, now_s = self._matcher, facts["time_s"][-1]
         if self._restarts:  # each burst of a plan arms the DMD anew
             self._tracker = OrderTracker()
-        evidence = matcher and matcher.weigh(frames, self._tracker.expected(facts["pattern"]))
+        expected = self._tracker.expected(facts["pattern"])
+        evidence = matcher.weigh(frames, expected) if matcher else None
         check = self._tracker.check(facts["pattern"], evidence)
         self.lost_frames += check.lost_frames
         if check.dmd_stopped:

@@ -100,9 +100,8 @@ class BurstWork:
         tracker = OrderTracker()
         for index in bursts:
             frames = self._read(index)
-            evidence = self._matcher and self._matcher.weigh(
-                frames, tracker.expected(self._counted)
-            )
+            expected = tracker.expected(self._counted)
+            evidence = self._matcher.weigh(frames, expected) if self._matcher else None
             if self._session is not None:
                 record = self._session.record(index)
             else:

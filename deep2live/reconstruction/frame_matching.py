@@ -29,6 +29,9 @@ _NOISE_MARGIN = 1.5  # a template is kept where its energy is this many times it
 class Match:
     log_likelihood: Array  # (frame, y, x), for shifts around each frame's present one
     slope_variance: Array  # (2, 2): what noise alone gives the slope of one frame's surface
+    explained: (
+        float  # how much of the frames' energy the other frames predict, at the present shifts
+    )
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,11 @@ class FrameMatcher:
         together(lambda: score(range(0, _GROUPS, 2)), lambda: score(range(1, _GROUPS, 2)), work)
         # Each frame may be brighter or dimmer than the rest, as when cells fire.
         shared, energy = scores / variance + 1 / _BRIGHTNESS_SPREAD**2
+        log_likelihood = np.maximum(shared, 0) ** 2 / (2 * energy) - 0.5 / _BRIGHTNESS_SPREAD**2
         return Match(
-            np.maximum(shared, 0) ** 2 / (2 * energy), slopes.sum(axis=0) / (_GROUPS * variance)
+            log_likelihood,
+            slopes.sum(axis=0) / (_GROUPS * variance),
+            float(log_likelihood[:, reach, reach].sum()) * variance,
         )
 
 

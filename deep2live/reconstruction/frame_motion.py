@@ -44,14 +44,20 @@ def estimate_path(detail: Floats, patterns: Floats, layout: Layout) -> Track:
     if side < _LEAST_SIDE_SITES or count < 4:
         return Track.still(count)
     coarse = FrameMatcher(layout.halve(detail), layout.halve(patterns), layout.halved)
-    step = _Step(_search(coarse))
-    site_px = 4
+    path, explained_if_still = _search(coarse)
     for _ in range(_COARSE_STEPS):
-        step = _refine(coarse, step.path)
-        if site_px * step.shot_noise < _FINE_ENOUGH_PX:
-            step = _refine(FrameMatcher(detail, patterns, layout), 2 * step.path)
-            site_px = 2
+        step = _refine(coarse, path)
+        path = step.path
+        if 4 * step.shot_noise < _FINE_ENOUGH_PX:
             break
+    # With few frames or little tissue, chance can line up wrong shifts. They predict no better.
+    shifts = np.rint(path).astype(np.int64)
+    if shifts.any() and coarse.match(shifts, 0, SLIGHT_BLUR).explained < explained_if_still:
+        step = _refine(coarse, np.zeros_like(path))
+    site_px = 4
+    if 4 * step.shot_noise < _FINE_ENOUGH_PX:
+        step = _refine(FrameMatcher(detail, patterns, layout), 2 * step.path)
+        site_px = 2
     shifts_px = site_px * step.path
     if step.log_odds < _MOVING_LOG_ODDS or abs(shifts_px).max() < _LEAST_MOVE_PX:
         shifts_px = np.zeros_like(shifts_px)
@@ -62,26 +68,25 @@ class _Step(NamedTuple):
     """A path (frame, 2) and its error in sites, with the log odds that it is not still."""
 
     path: Array
-    log_odds: float = 0.0
-    error: float = 0.0
-    shot_noise: float = 0.0  # the error that the photons alone would leave in one frame's shift
+    log_odds: float
+    error: float
+    shot_noise: float  # the error that the photons alone would leave in one frame's shift
 
 
 def _furthest(layout: Layout) -> int:
     return min(layout.gap, layout.height // 3, layout.width // 3)
 
 
-def _search(matcher: FrameMatcher) -> Array:
-    """The path to within a site or so. A wide path smears the template, so it is searched twice."""
-    shifts = np.zeros((len(matcher.detail), 2), np.int64)
+def _search(matcher: FrameMatcher) -> tuple[Array, float]:
+    """The path to within a site or so, and how much of the frames is explained without one."""
     reach = min(_SEARCH_SITES, _furthest(matcher.layout))
-    for _ in range(2):
+    at_rest = np.zeros((len(matcher.detail), 2), np.int64)
+    match = matcher.match(at_rest, reach, SLIGHT_BLUR)
+    path = _expected_path(match.log_likelihood, at_rest)
+    shifts = np.rint(path).astype(np.int64)
+    if abs(shifts).max() == reach:  # it may go further, and has smeared the template
         path = _expected_path(matcher.match(shifts, reach, SLIGHT_BLUR).log_likelihood, shifts)
-        shifts = np.rint(path).astype(np.int64)
-        path -= path.mean(axis=0)
-        if abs(shifts).max() < reach:
-            break
-    return path
+    return path - path.mean(axis=0), match.explained
 
 
 @jit
@@ -140,7 +145,7 @@ def _refine(matcher: FrameMatcher, path: Array) -> _Step:
     sharpness, axes = np.linalg.eigh(curvature)
     slope_variance = np.diag(axes.T @ match.slope_variance @ axes) + 1e-6
     believed = np.maximum(sharpness, _LEAST_SHARPNESS * slope_variance)
-    measured = shifts @ axes + slopes @ axes / believed
+    measured = shifts @ axes + (slopes @ axes / believed).clip(-1, 1)
     noise = slope_variance / np.maximum(sharpness, 0.1 * slope_variance) ** 2
     spectrum = fft.dct(measured, norm="ortho", axis=0)
     log_odds, variance = _smooth(spectrum, noise[:, None] + _PATTERN_JITTERS)

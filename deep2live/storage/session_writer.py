@@ -130,6 +130,7 @@ class SessionWriter:
                 place = index // planes, 0, index % planes
                 commits.append(self._images.data[place].write(result.image))
                 if self._uncertainty is not None:
+                    assert result.uncertainty is not None
                     commits.append(self._uncertainty.data[place].write(result.uncertainty))
                 commits.append(self._image_log.data[index].write(self._image_row(result)))
                 commits.append(self._support.data[index].write(result.support))

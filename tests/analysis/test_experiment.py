@@ -6,6 +6,7 @@ import pytest
 
 import deep2live
 from deep2live import Roi, df_over_f, measurements, open_session
+from deep2live.analysis import motion
 from deep2live.analysis.traces import fluorescence
 from deep2live.hardware.mock.imager import Imager
 from deep2live.imaging.live_analysis import LiveAnalysis
@@ -13,38 +14,56 @@ from deep2live.offline.bursts import BurstJob
 from deep2live.offline.driver import carry_out
 from deep2live.offline.export import export
 
-from helpers import Table, small_profile, start, wait_until
+from helpers import STILL_MOCK, Table, small_profile, start, wait_until
+
+
+def traces_of_cells(rig, record):
+    """Each cell's trace: measured, in the widefield image, true, and true if it lay still."""
+    resting = Imager(replace(Table(rig).scene, breathing_um=0))
+    cells = resting.cells_px()
+    rois = [Roi(name=str(cell), y=y, x=x, height=d, width=d) for cell, (y, x, d) in cells.items()]
+    breathes = Table(rig).scene.breathing_um > 0
+    session = record(rig, 24, analysis=LiveAnalysis(rois, correct_motion=breathes))
+    measured, imager = measurements(session), Table(rig).imager
+    # The true image in each region, which may also hold a passing dendrite of another cell.
+    times_s = 0.0178 * np.arange(24 * 32).reshape(24, 32)
+    moved_px = imager.shifts_px(times_s.ravel()).reshape(24, 32, 2).mean(axis=1)
+    moved_px -= moved_px[0]
+    images = [
+        [session.burst(i).mean(axis=0) - 300 for i in range(24)],
+        [motion.undo(imager.truth(t), shift) for t, shift in zip(times_s, moved_px, strict=True)],
+        [resting.truth(t[2::4]) for t in times_s],
+    ]
+    others = (np.array([fluorescence(image, rois) for image in kind]).T for kind in images)
+    return measured.fluorescence.T, *others
 
 
 def test_traces_follow_the_true_activity_and_silent_cells_stay_flat(mock_rig, record):
-    rig = mock_rig(Specimen="somata", SensorSize="256x256", exposure_ms=17.8)
-    imager = Imager(replace(Table(rig).scene, breathing_um=0))  # for the truth, held still
-    cells = imager.cells_px()
-    rois = [Roi(name=str(cell), y=y, x=x, height=d, width=d) for cell, (y, x, d) in cells.items()]
-    session = record(rig, 24, analysis=LiveAnalysis(rois, correct_motion=True))
-    traces = measurements(session).fluorescence.T
-    widefield = np.array(
-        [fluorescence(session.burst(i).mean(axis=0) - 300, rois) for i in range(24)]
-    ).T
-    # The true image in each region, which may also hold a passing dendrite of another cell.
-    times_s = 0.0178 * np.arange(2, 24 * 32, 4)
-    truth = np.array([fluorescence(imager.truth(time_s), rois) for time_s in times_s])
-    truth = truth.reshape(24, 8, -1).mean(axis=1).T
+    rig = mock_rig(Specimen="somata", SensorSize="256x256", exposure_ms=17.8, **STILL_MOCK)
+    traces, widefield, truth, _ = traces_of_cells(rig, record)
     active = np.ptp(truth, axis=1) > 0.01 * truth.mean(axis=1)
     correlations = [
         np.corrcoef(a, b)[0, 1] for a, b in zip(traces[active], truth[active], strict=True)
     ]
     swings = np.array([[df_over_f(t).std() for t in kind[~active]] for kind in (traces, widefield)])
-    print(
-        "correlations:",
-        np.round(correlations, 3),
-        "silent cells, ours and widefield:",
-        swings.round(3),
-    )
+    print("correlations:", np.round(correlations, 3), "silent, ours and widefield:", swings)
     assert active.sum() >= 3
     assert min(correlations) >= 0.95
     assert swings[0].max() < 0.02
     assert swings[1].min() > 3 * swings[0].max()
+
+
+def test_traces_hold_in_an_awake_animal(mock_rig, record):
+    rig = mock_rig(Specimen="somata", SensorSize="256x256", exposure_ms=17.8)
+    traces, _, truth, resting = traces_of_cells(rig, record)
+    firing = np.ptp(resting, axis=1) > 0.5 * resting.mean(axis=1)
+    correlations = [np.corrcoef(a, b)[0, 1] for a, b in zip(traces, truth, strict=True)]
+    ratios = traces / truth
+    errors = ratios.std(axis=1) / ratios.mean(axis=1)
+    print("correlations:", np.round(correlations, 3), "errors:", errors.round(3), firing)
+    assert 3 <= firing.sum() < len(firing)
+    assert np.array(correlations)[firing].min() >= 0.95
+    assert errors[~firing].max() < 0.03
 
 
 @pytest.mark.parametrize("specimen", ["dendrites", "somata", "vessels"])
@@ -105,10 +124,9 @@ def test_every_frame_refreshes_and_whole_bursts_stay_exact(tmp_path):
     assert len(images) > 4 * len(whole) > 0
     assert np.all(np.diff([image.time_s for image in images]) > 0)
     assert all(np.array_equal(image.result.image, session.image(image.burst)) for image in whole)
-    assert (
-        min(np.corrcoef(i.result.image.ravel(), session.image(0).ravel())[0, 1] for i in images)
-        > 0.98
-    )
+    first = motion.MotionEstimator(session.image(0))
+    steady = [motion.undo(i.result.image, first.shift(i.result.image)) for i in images]
+    assert min(np.corrcoef(image.ravel(), first.reference.ravel())[0, 1] for image in steady) > 0.98
 
 
 def test_a_running_average_steadies_the_display_only(tmp_path):

@@ -13,6 +13,7 @@ import tifffile
 
 from deep2live import open_session, read_annotations
 from deep2live.imaging.plan import Plan
+from deep2live.physics.life import Life
 from deep2live.simulation.evaluation import score
 from deep2live.simulation.experiment import Physics
 
@@ -133,7 +134,10 @@ def test_the_examples_in_the_docs_work(recorded, tmp_path, monkeypatch):
     exec(blocks("volumes.md", "python")[0], names)
     assert names["volume"].shape == (5, 20, 24)
     assert names["run"].volume.descattered.shape == (5, 256, 256)
-    assert Physics(**tomllib.loads(blocks("training.md", "toml")[0])) == Physics()
+    exec(blocks("trust.md", "python")[0], names)
+    assert names["log"].frame_shifts_px.shape == (2, 32, 2)
+    stated = Physics(**tomllib.loads(blocks("training.md", "toml")[0]))
+    assert stated == Physics(life=Life.awake())
 
 
 def test_headless_pre_trigger_events_regions_and_notes(tmp_path):

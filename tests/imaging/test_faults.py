@@ -19,14 +19,14 @@ from deep2live.imaging.live_analysis import LiveAnalysis
 from deep2live.imaging.preparation import prepare
 from deep2live.imaging.run import Run, State
 from deep2live.imaging.settings import Settings
-from deep2live.reconstruction.reconstructor import SlidingBurst
+from deep2live.reconstruction.reconstructor import Reconstructor
 
 from helpers import cli, command_line, recorded_by, small_profile, start, wait_until
 
 
 def test_a_failing_network_ends_a_preview_but_not_a_recording(rig, tmp_path, monkeypatch):
     prepared = prepare(rig, Settings(bursts=8, output=tmp_path / "s.zarr"))
-    monkeypatch.setattr(SlidingBurst, "reconstruct", lambda _: 1 / 0)
+    monkeypatch.setattr(Reconstructor, "detailed", lambda *_: 1 / 0)
     with pytest.raises(ImageError, match="raw frames are in"):
         Run(prepared).wait()
     session = open_session(tmp_path / "s.zarr")

@@ -38,7 +38,7 @@ def produced(rig):
 
 
 def quality_db(rig, session, burst):
-    return score(session.image(burst), truth_of(rig, burst)).psnr_db
+    return score(session.image(burst), truth_of(rig, burst % session.burst_count)).psnr_db
 
 
 def test_stored_frames_equal_the_cameras_bit_for_bit(rig, start_watched, tmp_path):

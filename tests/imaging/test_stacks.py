@@ -32,7 +32,7 @@ def test_a_stack_is_stored_raw_and_descattered(mock_rig, tmp_path, mode):
     rig = mock_rig(f"dmd.mode = '{mode}'\nstages.settle_ms = 0", **SHALLOW)
     run = acquire(rig, tmp_path)
     run.wait()
-    session, truth = open_session(tmp_path / "s.zarr"), Table(rig).imager.truth(0)
+    session, truth = open_session(tmp_path / "s.zarr"), Table(rig).imager.truth(5 * 0.002)
     assert session.raw.shape == session.reconstruction.shape == (1, 1, 11, 96, 128)
     assert (session.info.method, session.info.complete) == ("volume", True)
     assert run.status().flagged_bursts == 0

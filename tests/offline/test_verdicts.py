@@ -10,7 +10,7 @@ import tifffile
 import yaozarrs
 from pynwb import NWBHDF5IO
 
-from deep2live import Calibration, Reconstructor, Trust, VolumeReconstructor, open_session
+from deep2live import Reconstructor, Trust, VolumeReconstructor, open_session
 from deep2live.imaging import status
 from deep2live.imaging.preparation import prepare
 from deep2live.imaging.settings import Settings
@@ -34,7 +34,7 @@ def flip(rig, calibration):
 def give_a_specimen(rig, calibration):
     rig.call("lab:keep_frames")
     start(rig, calibration=calibration, bursts=1, method="mean").wait()
-    return Calibration.from_stacks(rig.call("lab:read_kept")[:32], calibration.dark)
+    return replace(calibration, patterns=rig.call("lab:read_kept")[:32] - calibration.dark)
 
 
 @pytest.mark.parametrize(

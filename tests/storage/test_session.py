@@ -206,7 +206,10 @@ def test_version_1_files_always_open():
     assert reconstruct.model.sha256 == session.info.model_sha256
     for index in range(3):
         image = reconstruct.detailed(session.burst(index), session.record(index).order).image
-        assert abs(image - session.image(index)).max() < 1e-3 * image.max()
+        # The front end now centres each burst by itself, and fits a slipped one's own patterns.
+        assert np.corrcoef(image.ravel(), session.image(index).ravel())[0, 1] > 0.995
+        if index not in session.flagged:
+            assert abs(image - session.image(index)).max() < 0.01 * image.max()
 
 
 @pytest.mark.parametrize("raw", [False, True])

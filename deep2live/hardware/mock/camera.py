@@ -48,6 +48,7 @@ class MockCamera(CameraDevice):
         self._roi: tuple[int, int, int, int] | None = None
         self._rendered: dict[int, tuple[Array, Counts]] = {}
         self._rendered_with: object = None
+        self._next_single_s = 0.0
         for name, (field, parse, allowed) in _SCENE_PROPERTIES.items():
             self._register_scene_property(name, field, parse, allowed)
         self.register_property(
@@ -142,6 +143,9 @@ class MockCamera(CameraDevice):
             period_s = math.prod(self.shape()) / _READOUT_PX_PER_S if prerendered else 0
         start_s, exposure_number = now_s(), 0
         table.sequence_start_s = start_s
+        # Each sequence meets the animal afresh, so runs can be repeated. Single frames follow on.
+        first_s = self._next_single_s if n == 1 else 0.0
+        self._next_single_s = first_s + period_s if n == 1 and table.shutter_open else 0.0
         for index in itertools.islice(itertools.count(), n):
             if index == faults.camera_fails_at:
                 return
@@ -155,7 +159,7 @@ class MockCamera(CameraDevice):
                 table.trigger()
                 exposure_number += 1
             lit = table.shutter_open and not (index == 0 and faults.dark_first_frame)
-            frame = self.expose(lit, index * period_s, prerendered)
+            frame = self.expose(lit, first_s + index * period_s, prerendered)
             if index + 1 not in faults.double_frames:
                 table.trigger()
             exposure_number += 1
