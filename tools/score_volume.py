@@ -15,7 +15,7 @@ from scipy import ndimage, spatial
 from deep2live.arrays import Array
 from deep2live.physics import two_gaussian
 from deep2live.reconstruction.volume.geometry import StackGeometry
-from deep2live.reconstruction.volume.reconstructor import VolumeReconstructor
+from deep2live.reconstruction.volume.reconstructor import DescatteredStack, VolumeReconstructor
 from deep2live.sources.files import open_source
 
 SPOT_SIGMA_UM = 0.35
@@ -76,6 +76,20 @@ def richardson_lucy(photons: Array, transfers: Array, truth: Array) -> tuple[Arr
     return best, best_count
 
 
+def judge_uncertainty(
+    result: DescatteredStack, truth: Array, real: Array, pixel_um: float
+) -> tuple[float, ...]:
+    """The claimed error over the true one in dB, the sure spots, and how many are false."""
+    image = result.image.astype(float)
+    gain = np.vdot(image, truth) / np.vdot(image, image)
+    excess = np.mean((gain * result.uncertainty) ** 2) / np.mean((gain * image - truth) ** 2)
+    spots = detect(image, pixel_um)
+    places = tuple(np.rint(spots / (1, pixel_um, pixel_um)).astype(int).T)
+    height = image - ndimage.gaussian_filter(image, 1 / pixel_um, axes=(1, 2))
+    is_sure, is_false = height[places] > 2 * result.uncertainty[places], ~near(spots, real)
+    return 10 * np.log10(excess), is_sure.sum(), is_false[is_sure].mean(), is_false[~is_sure].mean()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stack", type=Path)
@@ -125,15 +139,16 @@ def main() -> None:
     peak_photons = options.peak_photons or peak_photons
     print(f"The brightest voxel gets {peak_photons:.1f} photons.")
 
-    reconstruct, rows = VolumeReconstructor(options.model), {}
+    reconstruct, rows, doubts = VolumeReconstructor(options.model), {}, []
     for seed in range(options.seeds):
         raw = expose(peak_photons, seed)
         deconvolved, iterations = richardson_lucy(raw, transfers, truth)
         counts, voxel = raw + OFFSET_COUNTS, {"pixel_um": pixel_um, "step_um": step_um}
+        detailed = reconstruct.detailed(counts, **voxel, depth_um=options.depth_um)
         results = {
             "raw": raw,
             "Richardson-Lucy": deconvolved,
-            "network": reconstruct(counts, **voxel, depth_um=options.depth_um),
+            "network": detailed.image,
             "network, depth not given": reconstruct(counts, **voxel),
         }
         for name, result in results.items():
@@ -142,6 +157,15 @@ def main() -> None:
             in_dark = is_dark[tuple(np.rint(false / (1, pixel_um, pixel_um)).astype(int).T)].sum()
             row = near(spines, spots).mean(), len(spots), len(false), in_dark
             rows.setdefault(name, []).append((*row, psnr_db(result, truth)))
+        if detailed.uncertainty is not None:
+            doubts.append(judge_uncertainty(detailed, truth, real, pixel_um))
+    if doubts:
+        print(
+            "Claimed over true error: {:+.1f} dB. Spots that stand twice their uncertainty above "
+            "their surroundings: {:.0f}, {:.0%} of them false; of the rest, {:.0%}.".format(
+                *np.mean(doubts, 0)
+            )
+        )
     print(f"Richardson-Lucy's best iteration: {iterations}. Means of {options.seeds} noise draws:")
     print(f"{'':26} found   spots   false  in dark  PSNR, dB")
     for name, values in rows.items():

@@ -10,7 +10,8 @@ _WIDTHS = (32, 48, 64)
 # Each letter is a residual convolution: p within the planes, z across them.
 _ENCODER = ("zp", "pzp", "pzp")
 _DECODER = ("p", "p")
-_DOUBT_WIDTH = 16
+_DOUBT_WIDTH = 32
+_DOUBT_GAIN = 16
 
 
 class _InPlane(nn.Module):
@@ -54,13 +55,16 @@ class _Doubt(nn.Module):
         self.from_inputs = nn.Conv2d(input_channels, _DOUBT_WIDTH, 1, bias=False)
         self.from_fine = nn.Conv2d(_WIDTHS[0], _DOUBT_WIDTH, 1, bias=False)
         self.out = nn.Conv2d(_DOUBT_WIDTH, 8, 1, bias=False)
-        nn.init.constant_(self.out.weight, 0.05)
+        nn.init.constant_(self.out.weight, 0.05 / _DOUBT_GAIN)
+        for entry in (self.from_inputs, self.from_fine):
+            nn.init.normal_(entry.weight, std=0.1 / _DOUBT_GAIN)
 
     def forward(self, features: Tensor, fine: Tensor) -> Tensor:
         # Detached, so that judging the stack takes nothing from making it.
         maps = self.from_fine(fine.detach()) + self.from_inputs(features)
-        error: Tensor = self.out(maps.abs()).abs()
-        return error
+        # The gain lets this small branch learn at the low rate that suits the rest.
+        error: Tensor = self.out((_DOUBT_GAIN * maps).abs()).abs()
+        return _DOUBT_GAIN * error
 
 
 class VolumeNet(nn.Module):

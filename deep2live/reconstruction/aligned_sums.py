@@ -55,13 +55,15 @@ def sum_pixels(
     """
     count, height, width = frames.shape
     padded = full.shape[2]
-    reach = int(np.abs(shifts_px).max())
+    reach = 0
+    for frame in range(count):
+        reach = max(reach, abs(shifts_px[frame, 1]))
     # With a margin, each source row is copied whole, which is quicker than any part of it.
     lines = np.empty((4, padded + 2 * reach), np.float32)
     top, left = int(origin_px[0]), int(origin_px[1])
     down, right = origin_px[0] - top, origin_px[1] - left
-    weights = np.outer(np.array([1 - down, down]), np.array([1 - right, right])) / PATTERN_UNIT
-    corners = weights.astype(np.float32).ravel()
+    up, back = (1 - down) / PATTERN_UNIT, 1 - right
+    corners = up * back, up * right, down / PATTERN_UNIT * back, down / PATTERN_UNIT * right
     for first in range(site_rows[0], site_rows[1], _ROWS_AT_ONCE):
         last = min(first + _ROWS_AT_ONCE, site_rows[1])
         full[:, 2 * first : 2 * last] = 0
@@ -97,9 +99,12 @@ def _copy_light(source: Array, bias: Floats, target: Floats) -> None:
 
 
 @row_jit
-def _copy_pattern(upper: Array, lower: Array, corners: Floats, width: int, target: Floats) -> None:
+def _copy_pattern(
+    upper: Array, lower: Array, corners: tuple[float, ...], width: int, target: Floats
+) -> None:
     """One row, from between two rows and two columns."""
-    first, second, third, fourth = corners[0], corners[1], corners[2], corners[3]
+    first, second = np.float32(corners[0]), np.float32(corners[1])
+    third, fourth = np.float32(corners[2]), np.float32(corners[3])
     for x in range(width):
         above = first * np.float32(upper[x]) + second * np.float32(upper[x + 1])
         target[x] = above + third * np.float32(lower[x]) + fourth * np.float32(lower[x + 1])

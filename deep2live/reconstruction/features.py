@@ -164,7 +164,11 @@ def _less_trend(image: Floats, rows: Floats, columns: Floats) -> Floats:
             for x in range(width):
                 profile[x] += row_basis[y] * line[x]
         for column_basis in columns:
-            fitted += (profile * column_basis).sum() * column_basis
+            amount = np.float32(0)
+            for x in range(width):
+                amount += profile[x] * column_basis[x]
+            for x in range(width):
+                fitted[x] += amount * column_basis[x]
         for y in range(height):
             line = result[y]
             for x in range(width):

@@ -23,6 +23,7 @@ from deep2live.reconstruction.model_file import SHIPPED_MODEL, Model
 from deep2live.reconstruction.trust import Trust
 
 METHODS = ("deep2live", "mean", "deep", "deep-wavelet")
+_SCALE_LIMITS = (1e-4, 1e10)  # of a burst's largest value
 _CLASSICAL: dict[str, Callable[[Calibration], Callable[[Array], Floats]]] = {
     "deep": LeastSquares,
     "deep-wavelet": WaveletLeastSquares,
@@ -120,6 +121,7 @@ class Reconstructor:
         frames = as_frames(burst, "The burst")
         if self.calibration is not None:
             self.calibration.require_fit(frames.shape)
+            _require_workable_scale(frames)
         in_order = np.arange(len(frames))
         if order is None:
             order = in_order
@@ -184,6 +186,17 @@ class Reconstructor:
             if len(outputs) == 1:
                 return image, None
             return image, np.exp(np.minimum(outputs[1], 4)) * np.float32(gain)
+
+
+def _require_workable_scale(frames: Array) -> None:
+    """Sums of squares are kept in 32 bits."""
+    if frames.dtype.itemsize > 2:
+        largest = max(abs(float(frames.max())), abs(float(frames.min())))
+        if largest and not _SCALE_LIMITS[0] <= largest <= _SCALE_LIMITS[1]:
+            raise InputError(
+                f"The burst's values reach {largest:.3g}, but its scale must lie between "
+                f"{_SCALE_LIMITS[0]:g} and {_SCALE_LIMITS[1]:g}. Use the camera's counts."
+            )
 
 
 class SlidingBurst:

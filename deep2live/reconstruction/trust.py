@@ -13,7 +13,7 @@ MIN_SUPPORT = 0.3  # for methods that give no uncertainty
 MAX_RELATIVE_ERROR = 0.4
 _DIM_PHOTONS = 4.0  # per frame, in the brightest part of the mean frame
 _VISIBLE_SHARE = 0.15  # of the brightest pixel
-_DOUBTFUL_SHARES = (0.2, 0.45)  # of a pixel: where doubt begins, and where it is complete
+_DOUBTFUL_SHARES = (0.15, 0.35)  # of a pixel: where doubt begins, and where it is complete
 _MAX_UNFOLLOWED_SHIFT_PX = 1.0
 
 

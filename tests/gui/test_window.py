@@ -67,12 +67,32 @@ def user(qtbot, tmp_path):
     made.window.controller.close()
 
 
+def test_what_is_doubtful_can_be_shaded_and_a_bad_image_is_named(user, mock_rig):
+    window = user.open(mock_rig(Specimen="cortex", DepthSL=7))
+    user.click(window.live)
+    user.sees(lambda: window.views.shown and window.notice.text())
+    user.click(window.stop)
+    user.sees(lambda: not window.controller.run.running)
+    window.views.poll()
+    window.refresh()
+    panel, result = window.views.descattered, window.views.shown.result
+    assert not result.supported
+    assert result.trust.advice in window.notice.text()
+    assert not panel.doubt.isVisible()
+    window.side.shade_doubt.click()
+    assert panel.doubt.isVisible()
+    assert panel.doubt.image.shape == result.image.shape
+    assert panel.doubt.image.mean() > 0.2
+    window.side.shade_doubt.click()
+    assert not panel.doubt.isVisible()
+
+
 def test_preview_adjust_record_and_stop(user, rig, tmp_path):
     window = user.open(rig)
     assert "simulated" in window.windowTitle()
     assert not Table(rig).shutter_open
     user.click(window.live)
-    user.sees(lambda: window.views.shown and "support" in window.views.descattered.title.text())
+    user.sees(lambda: window.views.shown and "error" in window.views.descattered.title.text())
     assert np.array_equal(window.views.descattered.item.image, window.views.shown.result.image)
     assert all(
         part in window.status.text()
@@ -84,7 +104,7 @@ def test_preview_adjust_record_and_stop(user, rig, tmp_path):
             window.controller.prepared.reconstructor.backend,
         )
     )
-    assert "order verified · support" in window.views.descattered.title.text()
+    assert "order verified · error" in window.views.descattered.title.text()
 
     window.views.widefield.view.setRange(xRange=(20, 50), yRange=(20, 50))
     assert np.allclose(
@@ -356,6 +376,8 @@ def test_an_unpatterned_stack_is_shown_by_plane_and_projected(user, mock_rig, tm
     assert np.array_equal(
         window.views.descattered.item.image, session.reconstruction[0, 0].max(axis=0)
     )
+    window.side.shade_doubt.click()
+    assert window.views.descattered.doubt.isVisible()
     window.views.volume_bar.slider.triggerAction(
         window.views.volume_bar.slider.SliderAction.SliderToMinimum
     )

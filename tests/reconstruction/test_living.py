@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from deep2live import Calibration, Reconstructor
 from deep2live.arrays import blur
 from deep2live.calibration.patterns import PatternDesign
+from deep2live.errors import InputError
 from deep2live.physics.life import Life
 from deep2live.physics.optics import Optics
 from deep2live.reconstruction import front_end
+from deep2live.reconstruction.features import features
 from deep2live.reconstruction.frame_motion import Track
 from deep2live.simulation.evaluation import score
 from deep2live.simulation.experiment import Experiment
@@ -177,11 +179,36 @@ def test_points_of_tissue_in_coarse_pixels_are_not_taken_for_hot_pixels():
         lambda burst: burst / 65535,
         lambda burst: burst - 300.0,
         lambda burst: burst * 16.0,
+        lambda burst: burst * (2e-4 / burst.max()),
+        lambda burst: burst * (9e9 / burst.max()),
     ],
 )
 def test_scale_does_not_matter(rescale):
     for shot in (shot_of("dendrites"), shot_of("somata", AWAKE)):
         assert psnr_db(shot, rescale(shot.burst)) > psnr_db(shot) - 0.5
+
+
+@pytest.mark.parametrize("factor", [1e-12, 1e20])
+def test_a_scale_past_the_limits_is_refused_by_name(factor):
+    with pytest.raises(InputError, match="its scale must lie between"):
+        reconstructor()(shot_of("dendrites").burst * factor)
+
+
+@given(st.integers(16, 90), st.integers(16, 90), st.integers(8, 20), st.integers(0, 2**16))
+def test_any_frames_in_any_order_give_finite_sums_and_maps(height, width, count, seed):
+    rng = np.random.default_rng(seed)
+    patterns = 100 * PatternDesign(count=count).masks((height, width), 3).astype(np.float32)
+    front = front_end.FrontEnd(Calibration(patterns, np.zeros((height, width), np.float32)))
+    order = rng.integers(count, size=rng.integers(1, count + 1))
+    specimen, bent = rng.random((height, width)) ** 30, rng.integers(-14, 15, 2)
+    frames = [
+        np.roll(patterns[pattern], bent, (0, 1))
+        * np.roll(specimen, rng.integers(-30, 31, 2), (0, 1))
+        for pattern in order
+    ]
+    burst = front.follow(front.survey(rng.poisson(np.multiply(frames, rng.random())), order))
+    assert np.isfinite(features(front, burst).maps).all()
+    assert abs(burst.track.shifts_px).max() <= 24
 
 
 def test_an_image_holds_its_own_bursts_light_only():

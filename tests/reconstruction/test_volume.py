@@ -46,6 +46,20 @@ def error_db(result, truth):
     return 10 * np.log10(np.mean((fit_to(result, truth) - truth) ** 2))
 
 
+def test_the_uncertainty_follows_the_error_across_voxels_and_light_levels(reconstruct):
+    truth, claimed_db = specimen(), []
+    for peak_photons in (8, 60, 600):
+        result = reconstruct.detailed(measure(truth, peak_photons), **VOXEL, depth_um=40)
+        fitted = fit_to(result.image, truth)
+        claimed = result.uncertainty * fitted.sum() / result.image.sum()
+        claimed_db.append(10 * np.log10(np.mean(claimed**2)))
+        errors = (fitted - truth) ** 2
+        print(peak_photons, claimed_db[-1] - error_db(result.image, truth))
+        assert claimed_db[-1] == pytest.approx(error_db(result.image, truth), abs=3)
+        assert errors[claimed > np.percentile(claimed, 90)].sum() > 0.6 * errors.sum()
+    assert claimed_db[0] > claimed_db[1] + 2 > claimed_db[2] + 4
+
+
 def test_the_forward_model_has_the_papers_weights_and_widths():
     point = np.zeros((2, 401, 401), np.float32)
     point[:, 200, 200] = 1
