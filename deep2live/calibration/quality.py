@@ -65,7 +65,7 @@ def shows_an_even_layer(calibration: Calibration) -> bool:
     swing = np.sqrt(blur(shared, 3).clip(0))
     typical, strongest = np.percentile(swing[lit] / level[lit], [50, 98])
     # A laser can leave a layer blotchy, and a dim layer is noisy, but a specimen is both.
-    is_blotchy = (swing - blur(swing, 10))[lit].std() > 0.27 * swing[lit].mean()
+    is_blotchy = (swing - blur(swing, 10))[lit].std() > 0.24 * swing[lit].mean()
     is_noisy = shared.sum() < 0.72 * (centred**2).sum() / len(sample)
     return bool(typical > max(_LEAST_MODULATION, 0.4 * strongest) and not (is_blotchy and is_noisy))
 

@@ -8,13 +8,13 @@ from scipy import fft
 
 from deep2live.arrays import Array, Floats, blur
 from deep2live.calibration.calibration import Calibration
-from deep2live.calibration.pyramid import jit
+from deep2live.calibration.pyramid import jit, row_jit
 from deep2live.two_cores import together
 
 _HOT_SIGMAS = 5.0
-_LESS_NEIGHBOURS = np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]], np.float32) / 4
 _STEPS = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
 _SIGMAS_PER_MAD = 1.48
+_CALM_AREA_PX = (31, 9)  # wide, so that the errors of neighbouring steps cancel
 _LEAST_CLIPPED_PIXELS = 8
 
 
@@ -35,16 +35,15 @@ def repair(frames: Array, order: Array, calibration: Calibration) -> Repaired:
         frames.size,
     )
     dark = _fitting_dark(mean, calibration.dark)
+    dark = dark + _column_offsets(mean - dark)
     light = mean - dark
     rows, columns = _hot_pixels(frames, order, light, dark, calibration.patterns)
     if len(rows):
-        around = _around(rows, columns, light.shape)
-        filled = (frames[:, *around] - dark[around]).mean(axis=1) + dark[rows, columns]
+        filled = _beside(frames, dark, rows, columns) + dark[rows, columns]
         frames = frames.copy()
         frames[:, rows, columns] = np.rint(filled).clip(0) if frames.dtype.kind == "u" else filled
-        light[rows, columns] = light[around].mean(axis=0)
         peak[rows, columns] = peak.min()
-    return Repaired(frames, dark + _column_offsets(light), _saturated_share(peak))
+    return Repaired(frames, dark, _saturated_share(peak))
 
 
 def _fitting_dark(mean: Floats, dark: Floats) -> Floats:
@@ -58,31 +57,32 @@ def _fitting_dark(mean: Floats, dark: Floats) -> Floats:
     return np.full_like(dark, min(float(blur(mean, 2).min()), 0.0))
 
 
-def _around(rows: Array, columns: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Indices (4, pixel) of the pixels above, below and beside; the opposite one at an edge."""
+def _beside(frames: Array, dark: Floats, rows: Array, columns: Array) -> Array:
+    """(frame, pixel): the median light of four neighbours, since one of them may be hot too."""
     places = np.array([rows, columns]) + _STEPS[:, :, None]
-    outside = (places < 0) | (places >= np.array(shape)[:, None])
+    outside = (places < 0) | (places >= np.array(dark.shape)[:, None])
     places -= 2 * _STEPS[:, :, None] * outside
-    return places[:, 0], places[:, 1]
+    around = places[:, 0], places[:, 1]
+    light = frames[:, *around] - dark[around]
+    return np.asarray((light.sum(axis=1) - light.max(axis=1) - light.min(axis=1)) / 2)
 
 
 def _hot_pixels(
     frames: Array, order: Array, light: Floats, dark: Floats, patterns: Floats
 ) -> tuple[Array, Array]:
     """Pixels that stand out more sharply than optics allow, and that ignore the patterns."""
-    excess = np.asarray(cv2.filter2D(light, -1, _LESS_NEIGHBOURS), np.float32)
-    spread = _SIGMAS_PER_MAD * _median(abs(excess[::7, ::5]))
-    rows, columns = _lone_peaks(light, excess, _HOT_SIGMAS * spread)
+    bends = light[::7, :-2:5] + light[::7, 2::5] - 2 * light[::7, 1:-1:5]
+    threshold = _HOT_SIGMAS * _SIGMAS_PER_MAD * _median(abs(bends)) / 2
+    rows, columns = _lone_peaks(light, threshold)
     if not len(rows):
         return rows, columns
-    around = _around(rows, columns, light.shape)
-    series = frames[:, rows, columns] - dark[rows, columns]
-    series -= (frames[:, *around] - dark[around]).mean(axis=1)
-    series -= series.mean(axis=0)
+    series = frames[:, rows, columns] - dark[rows, columns] - _beside(frames, dark, rows, columns)
+    excess = series.mean(axis=0)
+    series -= excess
     lit = patterns[:, rows, columns][order]
     lit -= lit.mean(axis=0)
     deviation = series.std(axis=0)
-    is_steady = excess[rows, columns] * np.sqrt(len(frames)) > 4 * deviation
+    is_steady = excess * np.sqrt(len(frames)) > _HOT_SIGMAS * deviation
     # A point of tissue in a heavily binned frame is as sharp, but is dark under an off mirror.
     follows = (series * lit).mean(axis=0) > 0.65 * deviation * lit.std(axis=0)
     is_hot = is_steady & ~follows
@@ -96,7 +96,10 @@ def _column_offsets(light: Floats) -> Floats:
     # The top and the bottom half of the frame agree on offsets, in most of the columns.
     if _median(abs(upper + lower)) <= 1.5 * _median(abs(upper - lower)):
         return np.zeros(width, np.float32)
-    steps = np.sort(np.diff(light, axis=1).T)[:, height // 2]
+    # Trust the rows where little changes from top to bottom, which offsets have no part in.
+    unrest = cv2.blur(np.diff(light, axis=0, append=light[-2:-1]) ** 2, _CALM_AREA_PX)[:, 1:]
+    weights = (unrest.mean() / (unrest + 1e-3 * unrest.mean() + 1e-30)) ** 2 + 1e-9
+    steps = (weights * np.diff(light, axis=1)).sum(axis=0) / weights.sum(axis=0)
     spectrum = fft.dct(np.concatenate([[0], steps.cumsum()]), norm="ortho")
     power = spectrum**2
     white = power[width // 2 :].mean()
@@ -120,18 +123,33 @@ def _median(values: Array) -> float:
     return float(np.sort(values, axis=None)[values.size // 2])
 
 
+@row_jit
+def _inward(index: int, centre: int, size: int) -> int:
+    """The index, or the opposite one from `centre` if it is past an edge."""
+    return index if 0 <= index < size else 2 * centre - index
+
+
+@row_jit
+def _ring(light: Floats, y: int, x: int, reach: int) -> float:
+    """The median of the four pixels at this distance."""
+    height, width = light.shape
+    above, below = light[_inward(y - reach, y, height), x], light[_inward(y + reach, y, height), x]
+    left, right = light[y, _inward(x - reach, x, width)], light[y, _inward(x + reach, x, width)]
+    middle = min(max(above, below), max(left, right)), max(min(above, below), min(left, right))
+    return float(middle[0] + middle[1]) / 2
+
+
 @jit
-def _lone_peaks(light: Floats, excess: Floats, threshold: float) -> tuple[Array, Array]:
+def _lone_peaks(light: Floats, threshold: float) -> tuple[Array, Array]:
     """Pixels that pass their neighbours by `threshold`, with no skirt such as a lens leaves."""
     height, width = light.shape
     found = []
     for y in range(height):
+        here, above, below = light[y], light[abs(y - 1)], light[_inward(y + 1, y, height)]
         for x in range(width):
-            if excess[y, x] > threshold:
-                above, below = abs(y - 2), y + 2 if y + 2 < height else y - 2
-                left, right = abs(x - 2), x + 2 if x + 2 < width else x - 2
-                ring = (light[above, x] + light[below, x] + light[y, left] + light[y, right]) / 4
-                if excess[y, x] > 6 * (light[y, x] - excess[y, x] - ring):
+            if here[x] - min(above[x], below[x]) > threshold:
+                beside = _ring(light, y, x, 1)
+                if here[x] - beside > max(threshold, 6 * (beside - _ring(light, y, x, 2))):
                     found.append(y * width + x)
     places = np.array(found)
     return places // width, places % width

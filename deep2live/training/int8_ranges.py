@@ -11,7 +11,7 @@ from deep2live.reconstruction.model_file import Int8Range
 from deep2live.simulation.variety import Conditions
 from deep2live.training.burst_lessons import BurstLessons
 
-_RIGS = 12
+_RIGS = 9
 
 
 @torch.no_grad()

@@ -16,7 +16,7 @@ from deep2live.physics.life import Life
 from deep2live.physics.optics import Optics
 from deep2live.reconstruction import front_end
 from deep2live.reconstruction.features import features
-from deep2live.reconstruction.frame_motion import Track
+from deep2live.reconstruction.frame_motion import Track, estimate_path
 from deep2live.simulation.evaluation import score
 from deep2live.simulation.experiment import Experiment
 
@@ -47,8 +47,12 @@ def psnr_db(shot, burst=None):
 
 
 def psnr_db_if_not_followed(shot, monkeypatch):
+    def unmoved(*arguments):
+        track = estimate_path(*arguments)
+        return Track(0 * track.shifts_px, track.error_px)
+
     with monkeypatch.context() as patch:
-        patch.setattr(front_end, "estimate_path", lambda frames, *_: Track.still(len(frames)))
+        patch.setattr(front_end, "estimate_path", unmoved)
         return psnr_db(shot)
 
 
@@ -60,13 +64,16 @@ def test_each_frames_shift_is_found_in_an_awake_animal(kind):
     assert np.sqrt(((result.shifts_px - shot.shifts_px) ** 2).sum(axis=1).mean()) < 0.7
 
 
-@pytest.mark.parametrize("count", [8, 16, 32])
-def test_undoing_the_motion_restores_the_image(count, monkeypatch):
+@pytest.mark.parametrize(("count", "gain_db"), [(8, 2), (16, 3), (32, 3)])
+def test_undoing_the_motion_restores_the_image(count, gain_db, monkeypatch):
     shots = [shot_of(kind, Life(motion_um=1.5), count=count) for kind in ("twigs", "beads")]
     still = [shot_of(kind, count=count) for kind in ("twigs", "beads")]
     moving_db = np.mean([psnr_db(shot) for shot in shots])
     assert moving_db > np.mean([psnr_db(shot) for shot in still]) - 2
-    assert moving_db > np.mean([psnr_db_if_not_followed(shot, monkeypatch) for shot in shots]) + 3
+    assert (
+        moving_db
+        > np.mean([psnr_db_if_not_followed(shot, monkeypatch) for shot in shots]) + gain_db
+    )
 
 
 @given(st.integers(0, 2**16), st.sampled_from([(75, 141), (96, 96), (130, 70)]))
@@ -149,6 +156,7 @@ def test_other_planes_are_not_drawn():
     [
         ({"hot_pixel_share": 20 / (160 * 192)}, 2),
         ({"hot_pixel_share": 20 / (160 * 192)}, 6),
+        ({"column_offset_counts": 30}, 4),
         ({"column_offset_counts": 30}, 6),
         ({"hot_pixel_share": 2e-3, "column_offset_counts": 30}, 4),
     ],

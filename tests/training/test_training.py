@@ -9,6 +9,7 @@ torch = pytest.importorskip("torch", reason="the train extra is not installed")
 
 from deep2live import Reconstructor, VolumeReconstructor, networks  # noqa: E402
 from deep2live.errors import InputError  # noqa: E402
+from deep2live.physics.life import Life  # noqa: E402
 from deep2live.physics.specimens import Stack  # noqa: E402
 from deep2live.reconstruction.backends.onnx_cpu import Runner  # noqa: E402
 from deep2live.reconstruction.features import features  # noqa: E402
@@ -31,7 +32,7 @@ def maps_of(front_end, burst):
 @pytest.fixture
 def conditions(experiment, monkeypatch):
     monkeypatch.setattr(trainer, "_VALIDATION_EXAMPLES", 6)
-    return Conditions(["vessels"], (4, 4), (47, 47), experiment.calibration)
+    return Conditions(["vessels"], (4, 4), (47, 47), experiment.calibration, life=Life())
 
 
 def test_the_papers_network_has_its_published_size():
@@ -84,6 +85,7 @@ def test_an_interrupted_run_resumes_learns_and_records_itself(
 
     with pytest.raises(KeyboardInterrupt):
         train_model(path, recipe, conditions, on_step=interrupt)
+    print([round(s[1], 2) for s in seen])
     assert seen[-1][1] > seen[0][1] + 0.5
     with pytest.raises(InputError, match="other settings"):
         train_model(path, recipe.model_copy(update={"loss": "mse"}), conditions)
@@ -190,7 +192,7 @@ def test_a_volume_network_trains_on_a_users_stack_and_runs(architecture, tmp_pat
     result = reconstruct(stack)
     info = reconstruct.model.info  # as the torch back end builds it
     network = networks.build(architecture, info.input_channels, reconstruct.model.weights()).eval()
-    reconstruct._network = lambda _: lambda x: network(torch.tensor(x)[None])[0, 0].detach().numpy()
+    reconstruct._network = lambda _: lambda x: network(torch.tensor(x)[None])[0].detach().numpy()
     assert np.ptp(result) > 0
     assert np.allclose(reconstruct(stack), result, atol=1e-3 * result.max())
 
