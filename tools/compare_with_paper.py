@@ -45,6 +45,7 @@ if __name__ == "__main__":
         experiment.calibration,
         experiment.optics,
         experiment.tissue,
+        experiment.life,
     )
     print("| Network | Loss | Steps | PSNR, dB | SSIM |\n|---|---|---|---|---|")
     for architecture, loss in RUNS:

@@ -32,7 +32,8 @@ class Evidence:
 
     sigmas: Array  # (frame, pattern): how well each frame matches each pattern
     dark_lead: int  # frames at the start that hold no light
-    frozen_on: int | None  # a pattern that is imprinted on the whole burst
+    frozen_on: int | None = None  # a pattern that is imprinted on the whole burst
+    imprint_sigmas: Array | None = None  # of each pattern in the mean, if no frame shows its own
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,9 @@ class PatternMatcher:
         if not (usual > 2 and levels[dark_lead:].min() > 0.5 * usual):
             dark_lead = 0
         modulated = _strength(sigmas) > 1.5 + np.sqrt(2 * np.log(len(burst)))
-        return Evidence(
-            sigmas, dark_lead, None if modulated or mean is None else self._imprint(mean)
-        )
+        if modulated or mean is None:
+            return Evidence(sigmas, dark_lead)
+        return Evidence(sigmas, dark_lead, *self._imprint(mean))
 
     def _match(
         self, burst: Array, weights: Floats, shift_px: tuple[int, int]
@@ -94,18 +95,19 @@ class PatternMatcher:
         mean = burst.mean(axis=0, dtype=np.float32) - self._dark
         return bin_mean(ndimage.shift(mean, np.negative(shift_px), order=0, mode="nearest"), 2)
 
-    def _imprint(self, mean: Floats) -> int | None:
+    def _imprint(self, mean: Floats) -> tuple[int | None, Array]:
         """A stopped DMD leaves its pattern in the mean frame. Displaced copies show chance."""
         # Evened out, or a hot pixel or one bright spot would outweigh all the other cells.
         fine = mean - blur(mean, 3)
-        limit = np.percentile(abs(fine), 96)
+        limit = np.percentile(abs(fine), 99.5)
         fine = fine.clip(-limit, limit)
         steps = np.arange(9)
         shifts = zip(steps * len(mean) // 9, steps * 4 % 9 * mean.shape[1] // 9, strict=True)
         moved = np.array([np.roll(fine, shift, (0, 1)) for shift in shifts])
         scores = np.einsum("syx,pyx->sp", moved, self._templates)
         chance = max(6.5 * scores[1:].std(), 1.5 * abs(scores[1:]).max())
-        return int(scores[0].argmax()) if scores[0].max() > chance > 0 else None
+        frozen_on = int(scores[0].argmax()) if scores[0].max() > chance > 0 else None
+        return frozen_on, _standardise(scores[:1])[0]
 
     def _find_shift(self, burst: Array, sigmas: Array, expected: Array) -> tuple[int, int]:
         """Where the patterns lie, to a pixel. Finding them needs an order, so a few are tried."""
@@ -154,6 +156,8 @@ class OrderTracker:
         if gains[frames, path].sum() < needed:
             if evidence.frozen_on is not None:
                 return OrderCheck(np.full(count, evidence.frozen_on), Verdict.SLIPPED, 0, True)
+            if (last := _early_stop(evidence, assumed)) is not None:
+                return OrderCheck(assumed[np.minimum(frames, last)], Verdict.SLIPPED, 0, True)
             return OrderCheck(assumed, Verdict.SLIPPED if counter_jumped else Verdict.UNKNOWN)
 
         order = patterns[frames, path]
@@ -167,6 +171,25 @@ class OrderTracker:
             int(jumps[jumps < count / 2].sum()),
             dmd_stopped=bool((path[-3:] >= count).all()),
         )
+
+
+def _early_stop(evidence: Evidence, assumed: Array) -> int | None:
+    """The frame at which the DMD stopped, where neither its imprint nor the frames before prove it.
+
+    Together they can: the first frames follow their patterns, the rest do not, and the mean frame
+    holds the very pattern that came next.
+    """
+    if evidence.imprint_sigmas is None:
+        return None
+    count = len(assumed)
+    own = evidence.sigmas[np.arange(count), assumed]
+    for last in range(1, count // 2):
+        imprint = evidence.imprint_sigmas[assumed[last]]
+        before = (own[:last] - evidence.sigmas[:last, assumed[last]]).sum() / np.sqrt(2 * last)
+        after = own[last + 1 :].sum() / np.sqrt(count - last - 1)
+        if min(imprint, before) > 2.5 and imprint + before > 7 and after < 2:
+            return last
+    return None
 
 
 def _strength(sigmas: Array) -> float:
@@ -184,7 +207,7 @@ def _tissue_weights(mean: Floats) -> Floats:
 
 def _standardise(scores: Array) -> Array:
     """Scale each frame's scores by the spread of the patterns that did not light it."""
-    count = len(scores)
+    count = scores.shape[1]
     others = np.sort(scores, axis=1)[:, :-1]
     # Dropping the best score narrows pure noise, and a few scores say little of their spread.
     variance = others.var(axis=1) * (1 + 7 / count)
