@@ -48,8 +48,14 @@ class FrameMatcher:
         frames = self.detail, self.patterns, layout.window
         margin = int(abs(shifts).max()) + reach + 1
         starts = (margin - shifts[:, 0]) * layout.stride - shifts[:, 1]
-        sums = np.zeros((_GROUPS + 1, 5, (layout.height + 2 * margin) * layout.stride), np.float32)
-        contrast, variance = _sum_groups(*frames, starts, sums)
+        sums = np.empty((_GROUPS + 1, 5, (layout.height + 2 * margin) * layout.stride), np.float32)
+        energies = np.empty(_GROUPS)
+        together(
+            lambda: _sum_groups(*frames, starts, 0, sums, energies),
+            lambda: _sum_groups(*frames, starts, 1, sums, energies),
+            self.detail.size,
+        )
+        contrast, variance = _pool(sums, energies.sum(), count)
         # Two templates, each blurred, from the frames of the other groups.
         noise = 2 * variance * float(blur @ blur) ** 2 / (count * (1 - 1 / _GROUPS))
         scores = np.zeros((2, count, 2 * reach + 1, 2 * reach + 1))
@@ -75,15 +81,19 @@ class FrameMatcher:
 
 @jit
 def _sum_groups(
-    detail: Floats, patterns: Floats, window: Floats, starts: Array, sums: Floats
-) -> tuple[float, float]:
-    """Add each frame to its group where the tissue was, and all the groups to the last one.
-
-    Returns the variance of the patterns, and that of the noise in one site of one frame.
-    """
-    energy = 0.0
-    for number in range(_GROUPS):
+    detail: Floats,
+    patterns: Floats,
+    window: Floats,
+    starts: Array,
+    parity: int,
+    sums: Floats,
+    energies: Array,
+) -> None:
+    """Sum the frames of the even or the odd groups, each where the tissue was."""
+    for number in range(parity, _GROUPS, 2):
         group = sums[number]
+        group[:] = 0
+        energies[number] = 0
         for frame in range(number, len(detail), _GROUPS):
             light, pattern, start = detail[frame], patterns[frame], starts[frame]
             seen, lit = group[_SEEN, start:], group[_PATTERN, start:]
@@ -98,11 +108,21 @@ def _sum_groups(
                 total[site] += inside
                 product[site] += inside * pattern[site]
                 own += inside * inside
-            energy += float(own)
-        part, whole = group.ravel(), sums[_GROUPS].ravel()
-        for index in range(len(whole)):
-            whole[index] += part[index]
+            energies[number] += own
 
+
+@jit
+def _pool(sums: Floats, energy: float, frame_count: int) -> tuple[float, float]:
+    """Put the total of the groups after them.
+
+    Returns the variance of the patterns, and that of the noise in one site of one frame.
+    """
+    parts = sums.reshape(_GROUPS + 1, -1)
+    for index in range(parts.shape[1]):
+        pooled = np.float32(0)
+        for number in range(_GROUPS):
+            pooled += parts[number, index]
+        parts[_GROUPS, index] = pooled
     group = sums[_GROUPS]
     seen, lit, squared, total, product = group[0], group[1], group[2], group[3], group[4]
     explained = samples = pattern_energy = 0.0
@@ -113,7 +133,7 @@ def _sum_groups(
         explained += total[site] * total[site] * share + covariance * covariance / spread
         samples += seen[site]
         pattern_energy += squared[site]
-    freedom = samples * (1 - 2 / len(detail))
+    freedom = samples * (1 - 2 / frame_count)
     return pattern_energy / samples, max(
         (energy - explained) / freedom, 1e-4 * energy / freedom, 1e-30
     )

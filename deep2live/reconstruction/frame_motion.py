@@ -16,6 +16,7 @@ _LEAST_SIDE_SITES = 16  # a smaller frame would leave its own view
 _COARSE_STEPS = 4
 _FINE_ENOUGH_PX = 1.0  # with more shot noise, finer sites would add more noise than detail
 _LEAST_SHARPNESS = 0.4  # of the slope's variance; noise can make a peak look flatter than any is
+_SAFE_FROM_CHANCE_SITES = 300_000  # over all frames
 _MOVING_LOG_ODDS = 6.0
 _LEAST_MOVE_PX = 0.7  # the patterns alone make a still specimen seem to move by up to this
 
@@ -42,9 +43,14 @@ def estimate_path(detail: Floats, patterns: Floats, layout: Layout) -> Track:
         path = step.path
         if _COARSE_SITE_PX * step.shot_noise < _FINE_ENOUGH_PX:
             break
-    # With few frames or little tissue, chance can line up wrong shifts. They predict no better.
+    # With few frames or few pixels, chance can line up wrong shifts. They predict no better.
     shifts = np.rint(path).astype(np.int64)
-    if shifts.any() and coarse.match(shifts, 0, SLIGHT_BLUR).explained < explained_if_still:
+    is_small = detail.size < _SAFE_FROM_CHANCE_SITES
+    if (
+        is_small
+        and shifts.any()
+        and coarse.match(shifts, 0, SLIGHT_BLUR).explained < explained_if_still
+    ):
         step = _refine(coarse, np.zeros_like(path))
     site_px = _COARSE_SITE_PX
     if _COARSE_SITE_PX * step.shot_noise < _FINE_ENOUGH_PX:

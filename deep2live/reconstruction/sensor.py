@@ -9,7 +9,7 @@ from scipy import fft
 from deep2live.arrays import Array, Floats, blur
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.pyramid import jit, row_jit
-from deep2live.two_cores import together
+from deep2live.two_cores import in_halves, together
 
 _HOT_SIGMAS = 5.0
 _STEPS = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
@@ -40,7 +40,8 @@ def repair(frames: Array, order: Array, calibration: Calibration) -> Repaired:
     rows, columns = _hot_pixels(frames, order, light, dark, calibration.patterns)
     if len(rows):
         filled = _beside(frames, dark, rows, columns) + dark[rows, columns]
-        frames = frames.copy()
+        original, frames = frames, np.empty_like(frames)
+        in_halves(lambda part: np.copyto(frames[part], original[part]), frames)
         frames[:, rows, columns] = np.rint(filled).clip(0) if frames.dtype.kind == "u" else filled
         peak[rows, columns] = peak.min()
     return Repaired(frames, dark, _saturated_share(peak))

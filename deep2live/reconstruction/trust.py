@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 
+import cv2
 import numpy as np
 
 from deep2live.arrays import Floats, blur
@@ -68,8 +69,8 @@ _ADVICE = {
 
 def relative_error(image: Floats, uncertainty: Floats) -> float:
     """The expected error over the image's own contrast, both as root mean squares."""
-    sample, error = image[::2, ::2].astype(np.float64), uncertainty[::2, ::2].astype(np.float64)
-    return float(np.sqrt((error**2).mean() / max(sample.var(), 1e-300)))
+    contrast = float(cv2.meanStdDev(image)[1].item())
+    return float(cv2.norm(uncertainty) / np.sqrt(uncertainty.size) / max(contrast, 1e-30))
 
 
 def doubt(image: Floats, uncertainty: Floats, peak: float) -> Floats:
