@@ -6,7 +6,6 @@ from enum import IntEnum
 import cv2
 import numba
 import numpy as np
-from scipy import ndimage
 
 from deep2live.arrays import Array, Floats, bin_mean, blur
 from deep2live.calibration.calibration import Calibration
@@ -93,7 +92,9 @@ class PatternMatcher:
     def _mean_under_patterns(self, burst: Array, shift_px: tuple[int, int]) -> Floats:
         """The mean frame at half resolution, moved to match the calibration."""
         mean = burst.mean(axis=0, dtype=np.float32) - self._dark
-        return bin_mean(ndimage.shift(mean, np.negative(shift_px), order=0, mode="nearest"), 2)
+        for axis, step in enumerate(shift_px):
+            mean = mean.take(np.arange(mean.shape[axis]) + step, axis, mode="clip")
+        return bin_mean(mean, 2)
 
     def _imprint(self, mean: Floats) -> tuple[int | None, Array]:
         """A stopped DMD leaves its pattern in the mean frame. Displaced copies show chance."""

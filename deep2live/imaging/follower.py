@@ -15,6 +15,7 @@ from deep2live.reconstruction.reconstructor import Reconstruction, Reconstructor
 from deep2live.storage.session_format import BurstRecord, middle_s
 
 _MIN_REFRESH_S = 1 / 70
+_QUICK_ENOUGH_BURST_S = 1 / 30  # such bursts refresh the view by themselves
 _TOO_SLOW_TO_SLIDE_S = 0.1
 
 
@@ -108,7 +109,8 @@ class Follower:
         self._offset = int(record.order[-1] - facts["pattern"][-1])
         held = window, record, int(facts["source_burst"][-1])
         self._show(held, frames, facts, (burst + 1) * length)
-        self._held = held if self._sliding else None
+        is_long = np.ptp(record.time_s) > _QUICK_ENOUGH_BURST_S
+        self._held = held if self._sliding and is_long else None
 
     def _slide(self) -> None:
         ring, length = self._ring, self._ring.burst_length

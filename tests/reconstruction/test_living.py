@@ -240,7 +240,7 @@ def test_quality_floors_on_an_awake_animal():
     kinds = ("beads", "dendrites", "vessels", "somata", "cortex")
     mean_db = np.mean([psnr_db(shot_of(kind, AWAKE)) for kind in kinds])
     print("awake, 4 SL:", mean_db)
-    assert mean_db > 30
+    assert mean_db > 34.8
 
 
 def test_a_first_release_model_follows_the_motion_too():

@@ -16,7 +16,7 @@ from deep2live.reconstruction.volume.geometry import StackGeometry
 from deep2live.reconstruction.volume.tiles import Tiling, cut
 from deep2live.simulation.evaluation import fit_to
 
-from helpers import REFERENCE, needs_reference
+from helpers import REFERENCE, ROOT, needs_reference
 
 VOXEL = {"pixel_um": 0.2, "step_um": 1.0}
 
@@ -186,3 +186,11 @@ def test_real_stacks_lose_their_haze_and_noise(reconstruct):
         inside, above_floor = result[raw > 0], raw[raw > 0] - 100.0
         assert np.median(inside) / inside.max() < 0.25 * np.median(above_floor) / above_floor.max()
         assert np.corrcoef(inside, above_floor)[0, 1] > 0.7
+
+
+def test_a_first_release_model_still_runs(reconstruct):
+    truth = specimen((8, 64, 80))
+    first_release = VolumeReconstructor(ROOT / "tests/fixtures/v1/volume.onnx")
+    old, new = (each.detailed(measure(truth), **VOXEL) for each in (first_release, reconstruct))
+    assert old.uncertainty is None
+    assert error_db(old.image, truth) == pytest.approx(error_db(new.image, truth), abs=1)

@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 from deep2live import (
     Reconstruction,
     Reconstructor,
+    Trust,
+    VolumeReconstructor,
     load_calibration,
     measurements,
     open_session,
@@ -210,6 +212,26 @@ def test_version_1_files_always_open():
         assert np.corrcoef(image.ravel(), session.image(index).ravel())[0, 1] > 0.995
         if index not in session.flagged:
             assert abs(image - session.image(index)).max() < 0.01 * image.max()
+
+
+def test_version_2_files_always_open():
+    """Never regenerate these either."""
+    folder = ROOT / "tests/fixtures/v2"
+    session, stack = open_session(folder / "session.zarr"), open_session(folder / "stack.zarr")
+    assert session.damage() == stack.damage() == {}
+    assert (session.burst_count, read_annotations(session).notes) == (3, "a note")
+    log, rows = session.image_log, zarr.open_array(session.path / "log/images")[:]
+    assert log.trust == [Trust.GOOD, Trust.GOOD, Trust.DOUBTFUL]
+    assert np.array_equal(log.frame_shifts_px.reshape(3, -1), rows[:, 4:])
+    assert log.frame_shifts_px.any()
+    assert np.diff(session.burst_times_s) == pytest.approx(16 * 0.0178, abs=0.02)
+    result = Reconstructor(session.calibration, folder / "model.onnx").detailed(session.burst(0))
+    assert abs(result.image - session.image(0)).max() < 0.02 * result.image.max()
+    assert result.relative_error == pytest.approx(log.relative_error[0], rel=0.05)
+    volume = VolumeReconstructor(folder / "volume.onnx").detailed(
+        stack.raw[0, 0], **stack.info.volume.model_dump()
+    )
+    assert np.allclose(volume.uncertainty[1], stack.uncertainty(1), rtol=0.01, atol=0.1)
 
 
 @pytest.mark.parametrize("raw", [False, True])

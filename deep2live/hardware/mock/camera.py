@@ -142,6 +142,7 @@ class MockCamera(CameraDevice):
         if table.scene.slide == "thin-layer":
             period_s = math.prod(self.shape()) / _READOUT_PX_PER_S if prerendered else 0
         start_s, exposure_number = now_s(), 0
+        lost_s = 0.0  # in pre-rendering
         table.sequence_start_s = start_s
         # Each sequence meets the animal afresh, so runs can be repeated. Single frames follow on.
         first_s = self._next_single_s if n == 1 else 0.0
@@ -159,12 +160,16 @@ class MockCamera(CameraDevice):
                 table.trigger()
                 exposure_number += 1
             lit = table.shutter_open and not (index == 0 and faults.dark_first_frame)
+            rendered_count = len(self._rendered)
             frame = self.expose(lit, first_s + index * period_s, prerendered)
             if index + 1 not in faults.double_frames:
                 table.trigger()
             exposure_number += 1
             # The sensor's clock tells the truth when simulating cannot keep up.
-            ready_s = max(start_s + (index + 1) * period_s, now_s())
+            due_s = start_s + lost_s + (index + 1) * period_s
+            ready_s = max(due_s, now_s())
+            if len(self._rendered) > rendered_count:  # no camera would make this up in a rush
+                lost_s += ready_s - due_s
             if (wait_s := ready_s - now_s()) > 0:
                 time.sleep(wait_s)
             if index in faults.late_frames_s:
