@@ -38,6 +38,7 @@ class Sections:
     others: Sequence[Layer] = ()
     neighbours: Floats | None = None  # `focal` a step shallower and a step deeper
     cells: Array | None = None  # the number of the cell at each voxel of `focal`, or -1
+    cell_count: int = 0  # in the whole specimen, so that a cell fires alike in any view
 
 
 def axial_response(low_um: float, high_um: float, fwhm_um: float) -> float:
@@ -60,10 +61,10 @@ def cut_sections(
     neighbours = None
     if life.axial_motion_um:
         neighbours = np.array([specimen.render(shifted(side * _AXIAL_STEP_UM)) for side in (-1, 1)])
-    cells = None
+    focal = specimen.render(view)
     if life.firing and isinstance(specimen, Spheres) and specimen.cell_count:
-        cells = specimen.cells(view)
-    return Sections(specimen.render(view), others, neighbours, cells)
+        return Sections(focal, others, neighbours, specimen.cells(view), specimen.cell_count)
+    return Sections(focal, others, neighbours)
 
 
 def _other_planes(
@@ -115,7 +116,6 @@ class LivingSpecimen:
         self._pixel_um = pixel_um
         self._motion = Motion(life, seed)
         self._seed = seed
-        self._cell_count = 0 if sections.cells is None else int(sections.cells.max()) + 1
         rng = np.random.default_rng([seed, 13])
         whole = sections.focal.shape[1], sections.focal.shape[2]
         margins = np.subtract(whole, shape) / 2
@@ -165,7 +165,7 @@ class LivingSpecimen:
             share = np.float32(min(abs(z_px) * self._pixel_um / _AXIAL_STEP_UM, 1))
             focal = focal + share * (sections.neighbours[int(z_px < 0)] - focal)
         if sections.cells is not None:
-            gains = np.append(calcium_gain(self._cell_count, time_s, self._seed), 1)
+            gains = np.append(calcium_gain(sections.cell_count, time_s, self._seed), 1)
             focal = focal * gains.astype(np.float32).take(sections.cells)
         if self.life.flow_um_per_s:
             moved_px = self._flow_direction * self.life.flow_um_per_s * time_s / self._pixel_um

@@ -25,7 +25,9 @@ def random_living(
     others = _other_planes(volume, strangers, view.pixel_um, rng) if life.other_planes_um else []
     neighbours = _neighbours(volume, rng) if life.axial_motion_um else None
     cells = _cells(volume) if life.firing else None
-    sections = Sections(volume, others, neighbours, cells)
+    sections = Sections(
+        volume, others, neighbours, cells, 0 if cells is None else int(cells.max()) + 1
+    )
     return LivingSpecimen(sections, view.shape, view.pixel_um, life, int(rng.integers(2**31)))
 
 

@@ -106,7 +106,7 @@ def cells(request):
     def image(gains=1.0, light=1.0):
         active = specimen.with_activity(gains * np.ones(specimen.cell_count))
         living = experiment.bring_to_life(active)
-        shots = [experiment.acquire(living, rng, light * power, start_s) for start_s in range(6)]
+        shots = [experiment.acquire(living, rng, light * power, start_s) for start_s in range(12)]
         return np.mean([reconstruct(shot.burst) for shot in shots], axis=0)
 
     bodies = specimen.table[(specimen.table[:, 3:] > (3.9, 0, -1)).all(axis=1)]
