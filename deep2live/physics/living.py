@@ -20,6 +20,7 @@ _EMISSION_SPREAD = 0.45
 _PATTERN_SPREAD = 0.32
 _SLAB_EDGES_UM = (2.5, 5.0, 9.0, 14.0, 20.0)  # from the focal plane; the first ends its own slab
 _AXIAL_STEP_UM = 1.0
+_PROCESS_RADIUS_UM = 1.5
 _BLOOD_CELL_UM = 3.0
 
 
@@ -39,6 +40,8 @@ class Sections:
     neighbours: Floats | None = None  # `focal` a step shallower and a step deeper
     cells: Array | None = None  # the number of the cell at each voxel of `focal`, or -1
     cell_count: int = 0  # in the whole specimen, so that a cell fires alike in any view
+    # The thin processes alone, and their cells. One that fires can outshine a soma that hid it.
+    processes: tuple[Floats, Array] | None = None
 
 
 def axial_response(low_um: float, high_um: float, fwhm_um: float) -> float:
@@ -63,7 +66,10 @@ def cut_sections(
         neighbours = np.array([specimen.render(shifted(side * _AXIAL_STEP_UM)) for side in (-1, 1)])
     focal = specimen.render(view)
     if life.firing and isinstance(specimen, Spheres) and specimen.cell_count:
-        return Sections(focal, others, neighbours, specimen.cells(view), specimen.cell_count)
+        thin = specimen.thinner_than(_PROCESS_RADIUS_UM)
+        processes = thin.render(view), thin.cells(view)
+        cells = specimen.cells(view)
+        return Sections(focal, others, neighbours, cells, specimen.cell_count, processes)
     return Sections(focal, others, neighbours)
 
 
@@ -167,6 +173,10 @@ class LivingSpecimen:
         if sections.cells is not None:
             gains = np.append(calcium_gain(sections.cell_count, time_s, self._seed), 1)
             focal = focal * gains.astype(np.float32).take(sections.cells)
+            if sections.processes is not None:
+                image, cells = sections.processes
+                firing = np.where(gains > 1.01, gains, 0).astype(np.float32)
+                focal = np.maximum(focal, image * firing.take(cells))
         if self.life.flow_um_per_s:
             moved_px = self._flow_direction * self.life.flow_um_per_s * time_s / self._pixel_um
             focal = focal * np.roll(self._shadows, np.rint(moved_px).astype(int), (0, 1))

@@ -44,6 +44,10 @@ class Spheres:
         table[lit, 4] *= gain_per_cell[table[lit, 5].astype(int)]
         return Spheres(table)
 
+    def thinner_than(self, radius_um: float) -> "Spheres":
+        """Nuclei are kept, since they carve whatever passes through them."""
+        return Spheres(self.table[(self.table[:, 3] < radius_um) | (self.table[:, 4] < 0)])
+
     def render(self, view: View) -> Floats:
         return self._paint(view)[0]
 

@@ -18,7 +18,7 @@ _FINE_ENOUGH_PX = 1.0  # with more shot noise, finer sites would add more noise 
 _LEAST_SHARPNESS = 0.4  # of the slope's variance; noise can make a peak look flatter than any is
 _SAFE_FROM_CHANCE_SITES = 300_000  # over all frames
 _MOVING_LOG_ODDS = 6.0
-_LEAST_MOVE_PX = 0.7  # the patterns alone make a still specimen seem to move by up to this
+_LEAST_MOVE_PX = 0.55  # rms; patterns or bleaching make a still specimen seem to move by this
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def estimate_path(detail: Floats, patterns: Floats, layout: Layout) -> Track:
         step = _refine(FrameMatcher(detail, patterns, layout), 2 * step.path)
         site_px //= 2
     shifts_px = site_px * step.path
-    if step.log_odds < _MOVING_LOG_ODDS or abs(shifts_px).max() < _LEAST_MOVE_PX:
+    if step.log_odds < _MOVING_LOG_ODDS or np.sqrt(shifts_px.var(axis=0).sum()) < _LEAST_MOVE_PX:
         shifts_px = np.zeros_like(shifts_px)
     return Track(shifts_px, site_px * step.error)
 

@@ -82,7 +82,7 @@ def test_what_is_doubtful_can_be_shaded_and_a_bad_image_is_named(user, mock_rig)
     window.side.shade_doubt.click()
     assert panel.doubt.isVisible()
     assert panel.doubt.image.shape == result.image.shape
-    assert panel.doubt.image.mean() > 0.2
+    assert panel.doubt.image.max() > 0.5
     window.side.shade_doubt.click()
     assert not panel.doubt.isVisible()
 

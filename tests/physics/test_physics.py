@@ -86,6 +86,7 @@ def test_one_electron_spreads_as_in_the_papers_register(path):
 @pytest.mark.parametrize("camera", [Emccd(), Emccd(em_gain=1, electrons_per_count=0.5)])
 def test_counts_have_the_right_mean_and_variance(photons, camera):
     counts = camera.expose(np.full(400_000, photons), np.random.default_rng(1))
+    photons += camera.clock_induced_electrons + 0.018 * camera.dark_electrons_per_s
     variance = photons * camera.excess_noise_squared * camera.counts_per_photon**2
     variance += (camera.read_noise_electrons / camera.electrons_per_count) ** 2
     assert counts.mean() - 300 == pytest.approx(
@@ -132,7 +133,8 @@ def test_drawings_are_seeded(kind):
             View((120, 120), 0.33)
         )
 
-    assert picture(1).max() > 0 == picture(1).min()
+    assert picture(1).max() > picture(1).min()
+    assert (picture(1).min() > 0) == (kind == "cortex")  # whose neuropil glows everywhere
     assert np.array_equal(picture(1), picture(1))
     assert not np.array_equal(picture(1), picture(2))
 

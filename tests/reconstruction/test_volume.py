@@ -53,7 +53,7 @@ def test_the_uncertainty_follows_the_error_across_voxels_and_light_levels(recons
         fitted = fit_to(result.image, truth)
         claimed = result.uncertainty * fitted.sum() / result.image.sum()
         claimed_db.append(10 * np.log10(np.mean(claimed**2)))
-        errors = (fitted - truth) ** 2
+        errors = (fitted - truth - np.median(fitted - truth)) ** 2  # less the even floor's error
         print(peak_photons, claimed_db[-1] - error_db(result.image, truth))
         assert claimed_db[-1] == pytest.approx(error_db(result.image, truth), abs=3)
         assert errors[claimed > np.percentile(claimed, 90)].sum() > 0.5 * errors.sum()
