@@ -61,13 +61,15 @@ class PatternMatcher:
             OrderTracker().check(np.arange(len(burst)), self.weigh(frames))
 
     def weigh(self, burst: Array, expected: Array | None = None) -> Evidence:
-        """`expected` is the likely order. It helps only to find patterns that have moved far."""
+        """`expected` is the likely order. It saves time, and helps to find moved patterns."""
         burst = native(burst)
         sigmas, levels = self._match(burst, self._even_weights, (0, 0))
         mean = None
-        if _strength(sigmas) < _CLEAR_FRAME_SIGMAS:
+        guess = np.arange(len(burst)) if expected is None else expected.astype(np.int64)
+        # Chance would not give every frame its expected pattern as its best.
+        is_confirmed = np.array_equal(sigmas.argmax(axis=1), guess)
+        if not is_confirmed and _strength(sigmas) < _CLEAR_FRAME_SIGMAS:
             # Look again where the patterns lie, and mostly where the mean frame shows tissue.
-            guess = np.arange(len(burst)) if expected is None else expected.astype(np.int64)
             shift_px = self._find_shift(burst, sigmas, guess)
             mean = self._mean_under_patterns(burst, shift_px)
             again, _ = self._match(burst, _tissue_weights(mean), shift_px)
