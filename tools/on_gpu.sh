@@ -16,7 +16,7 @@ check)
   python -m deep2live bench --only bursts 2>&1 | tee "$folder/bench.txt"
   ;;
 train)
-  OMP_NUM_THREADS=1 sh tools/train_shipped_model.sh -o "$folder/deep2live.onnx" --minutes "${3:-8}" \
+  OMP_NUM_THREADS=1 python -m deep2live train -o "$folder/deep2live.onnx" --minutes "${3:-8}" \
     --fine-tune deep2live --learning-rate 0.0005 --batch-px 524288 --workers "$workers" --seed 1
   python -m deep2live evaluate --method deep2live --method "$folder/deep2live.onnx" | tee "$folder/scores.txt"
   ;;
