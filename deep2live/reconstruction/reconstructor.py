@@ -32,35 +32,66 @@ _CLASSICAL: dict[str, Callable[[Calibration], Callable[[Array], Floats]]] = {
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """One burst's image, and what is known of how far to believe it. Unknown numbers are NaN."""
+    """One burst's image, and what is known of how far to believe it.
 
-    image: Floats  # at the tissue's mean position during the burst
+    Attributes:
+        image: The de-scattered image (y, x), proportional to fluorescence. It shows the tissue at
+            its mean position during the burst.
+        widefield: The mean frame (y, x) in counts above dark, with the same motion undone.
+        support: How well the images from the even and the odd frames agree: 0 for noise, 1 for a
+            clean burst, and NaN without a calibration.
+        uncertainty: Each pixel's expected error (y, x), as a standard deviation in the image's
+            units. It is None for the methods that give none.
+        trust: The verdict on the image.
+        shifts_px: Where the tissue was in each frame (frame, y and x), from its mean position.
+            Dark frames have NaN. It is None for the methods that do not undo motion.
+        pattern_shift_px: How far the patterns lay from their calibration, in y and x. Both are NaN
+            if the patterns were not found.
+    """
+
+    image: Floats
     widefield: Floats
-    support: float  # the agreement of the even and the odd frames: 0 for noise, 1 for a clean burst
-    # Each pixel's expected error, as a standard deviation in the image's units. Only the small
-    # networks give one.
+    support: float
     uncertainty: Floats | None = None
     trust: Trust = Trust.UNKNOWN
-    shifts_px: Array | None = None  # (frame, y and x): where the tissue was, if that was undone
-    pattern_shift_px: tuple[float, float] = (math.nan, math.nan)  # y and x, from the calibration
+    shifts_px: Array | None = None
+    pattern_shift_px: tuple[float, float] = (math.nan, math.nan)
 
     @property
     def supported(self) -> bool:
+        """Whether the verdict is `Trust.GOOD`."""
         return self.trust is Trust.GOOD
 
     @property
     def relative_error(self) -> float:
-        """The expected error over the image's own contrast."""
+        """The expected error over the image's own contrast, or NaN with no uncertainty."""
         if self.uncertainty is None:
             return math.nan
         return trust.relative_error(self.image, self.uncertainty)
 
 
 class Reconstructor:
-    """Call it with a burst of counts (n, y, x) to get an image proportional to fluorescence.
+    """Turns bursts of patterned frames into de-scattered images.
 
-    `method` is one of METHODS or a model file, and only "mean" works with no calibration.
-    Building one loads and warms up the back end. It may be shared between threads.
+    Call it with a burst to get the image alone, or use `detailed` to get its uncertainty and
+    verdict too. Building one loads the network, so keep it for all the bursts of one calibration.
+    It may be shared between threads.
+
+    Args:
+        calibration: The rig's patterns and dark frame. Only the method "mean" works with None.
+        method: "deep2live" for the shipped network, "mean" for the widefield image, "deep" or
+            "deep-wavelet" for the classical inverses, or the path of a model file.
+        backend: Where a network runs: "tensorrt", "torch-cuda", "onnxruntime" (the CPU), or "auto"
+            for the first of these that works.
+
+    Attributes:
+        backend: The back end that is in use, or "numpy" for a method with no network.
+        backend_note: Why a GPU that is present is not in use. Otherwise it is empty.
+
+    Raises:
+        InputError: There is no such method, model or back end.
+        CalibrationError: The method needs a calibration, or one with another number of patterns.
+        BackendError: The back end that was asked for cannot run here.
     """
 
     def __init__(
@@ -110,13 +141,20 @@ class Reconstructor:
         self._network, self.backend, self.backend_note = choice
 
     def __call__(self, burst: ArrayLike) -> Floats:
+        """The de-scattered image (y, x) of a burst of camera counts (frame, y, x)."""
         return self.detailed(burst).image
 
     def detailed(self, burst: ArrayLike, order: Array | None = None) -> Reconstruction:
         """The image, with its uncertainty, the verdict on it and the motion that was undone.
 
-        Frames come in order of time. `order` gives the pattern that lit each frame, if that is not
-        0, 1, 2 and so on.
+        Args:
+            burst: Camera counts (frame, y, x) in order of time, with one frame for each of the
+                calibration's patterns.
+            order: The number of the pattern that lit each frame, or -1 for a dark frame. Leave it
+                out if that is 0, 1, 2 and so on.
+
+        Returns:
+            The image and all that is known of it.
         """
         frames = as_frames(burst, "The burst")
         if self.calibration is not None:

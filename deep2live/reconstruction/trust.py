@@ -19,7 +19,21 @@ _MAX_UNFOLLOWED_SHIFT_PX = 1.0
 
 
 class Trust(IntEnum):
-    """Sessions store these numbers."""
+    """The verdict on one image: whether to believe it and, if not, what is wrong.
+
+    Sessions store these numbers, so each keeps its meaning in every release.
+
+    Attributes:
+        UNKNOWN: The image was not judged, as when there is no calibration.
+        GOOD: The patterns were found, and the expected error is small beside the contrast.
+        DIM: There was too little light.
+        DOUBTFUL: There was light, but so much of it was scattered that the image is partly a guess.
+        SATURATED: Some pixels reached the camera's highest count.
+        NO_PATTERNS: Light arrived, but no pattern shows in it.
+        WRONG_PATTERNS: The frames follow other patterns than the calibration's.
+        SHIFTED_PATTERNS: The patterns have moved, and the method cannot follow them.
+        BAD_CALIBRATION: The calibration was not recorded on a thin, even layer.
+    """
 
     UNKNOWN = 0
     GOOD = 1
@@ -33,6 +47,7 @@ class Trust(IntEnum):
 
     @property
     def label(self) -> str:
+        """The verdict in words, such as "no patterns"."""
         return self.name.lower().replace("_", " ")
 
     @property

@@ -27,16 +27,31 @@ _TILINGS = {
 
 @dataclass(frozen=True)
 class DescatteredStack:
+    """A de-scattered z-stack with its uncertainty.
+
+    Attributes:
+        image: Counts of light (z, y, x).
+        uncertainty: Each voxel's expected error, as a standard deviation in the image's units. It
+            is None for a model that gives none.
+    """
+
     image: Floats
-    # Each voxel's expected error, as a standard deviation in the image's units. Only the small
-    # network gives one.
     uncertainty: Floats | None
 
 
 class VolumeReconstructor:
-    """Maps a stack of counts to its point-scanned counterpart, as float32 counts of light.
+    """De-scatters plain z-stacks, which were taken without patterns.
 
-    It may be shared between threads.
+    Call it with a stack to get what a point scan would have shown, or use `detailed` to get the
+    uncertainty too. It may be shared between threads.
+
+    Args:
+        model: The path of a model that was trained for z-stacks, or None for the shipped one.
+        backend: Where the network runs: "tensorrt", "torch-cuda", "onnxruntime" (the CPU), or
+            "auto" for the first of these that works. It is opened at the first stack.
+
+    Raises:
+        InputError: The file is not a model for z-stacks.
     """
 
     def __init__(self, model: str | Path | None = None, backend: str = "auto") -> None:
@@ -61,6 +76,18 @@ class VolumeReconstructor:
         depth_um: float | None = None,
         scattering_length_um: float | None = None,
     ) -> Floats:
+        """The de-scattered stack. State as much of its geometry as you know.
+
+        Args:
+            stack: Camera counts (z, y, x), with the shallowest plane first.
+            pixel_um: The width of a pixel in the specimen.
+            step_um: The distance from one plane to the next.
+            depth_um: How far the first plane lies below the tissue's surface.
+            scattering_length_um: The tissue's scattering length for the emitted light.
+
+        Returns:
+            Counts of light (z, y, x), as float32.
+        """
         geometry = StackGeometry.stated(
             pixel_um=pixel_um,
             step_um=step_um,
