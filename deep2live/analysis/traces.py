@@ -17,10 +17,19 @@ _SIGMAS_PER_MEDIAN_STEP = 1.05  # of white noise
 
 
 class Roi(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """A region in pixels, by its centre and full sizes. Pixel (0, 0) is centred on (0, 0).
+    """A region of the image, such as a cell, whose fluorescence is traced.
 
-    It is an ellipse, unless it has an `outline`. That lists corners (y, x) as shares of the sizes,
-    from -0.5 to 0.5, so that any region is moved and scaled by the same four numbers.
+    It is an ellipse, unless it has an `outline`. Make an outlined one with `polygon` or `around`.
+    Places are in pixels, and the first pixel is centred on (0, 0).
+
+    Attributes:
+        name: What its trace is called. No two regions of a run may share one.
+        y: The row of its centre.
+        x: The column of its centre.
+        height: Its full size along y.
+        width: Its full size along x.
+        outline: Its corners (y, x), as shares of the height and width from -0.5 to 0.5. So any
+            region is moved and scaled by the same four numbers.
     """
 
     name: str
@@ -32,7 +41,12 @@ class Roi(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
     @classmethod
     def polygon(cls, name: str, corners_px: ArrayLike) -> Self:
-        """Through corners (y, x). It holds the pixels that lie inside them or on their edges."""
+        """Make the region that lies inside a polygon, with the pixels on its edges.
+
+        Args:
+            name: What its trace is called.
+            corners_px: The corners in turn, each as (y, x) in pixels.
+        """
         corners = np.asarray(corners_px, float)
         centre, sizes = (corners.max(axis=0) + corners.min(axis=0)) / 2, np.ptp(corners, axis=0) + 1
         outline = tuple((y, x) for y, x in ((corners - centre) / sizes).round(5).tolist())
@@ -42,7 +56,14 @@ class Roi(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
     @classmethod
     def around(cls, name: str, mask: Array) -> Self:
-        """The outline of a mask."""
+        """Make the region that outlines a mask.
+
+        Args:
+            name: What its trace is called.
+            mask: An image (y, x) that is true inside the region.
+
+        Holes are filled, and a mask of several parts gives their convex hull.
+        """
         parts, _ = cv2.findContours(
             mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
         )
@@ -51,7 +72,7 @@ class Roi(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
     @property
     def corners_px(self) -> Array:
-        """The `outline` as (corner, y and x)."""
+        """The corners of the `outline` in pixels, as (corner, y and x). An ellipse has none."""
         shares = np.reshape(self.outline, (-1, 2))
         return np.asarray(shares * (self.height, self.width) + (self.y, self.x))
 
@@ -105,5 +126,16 @@ def resting_level(trace: Array, dark: float = 0) -> float:
 
 
 def df_over_f(trace: Array, dark: float = 0) -> Array:
-    """Change over the `resting_level`. A trace that rests near zero has none, and gives NaN."""
+    """Turn a trace of fluorescence F into dF/F, its change as a share of its resting level.
+
+    The resting level is the trace's 20th percentile.
+
+    Args:
+        trace: One region's fluorescence over time. It may hold NaN.
+        dark: The least resting level that counts as light, in the trace's units.
+
+    Returns:
+        An array as long as the trace. It is all NaN if the resting level is no more than `dark`
+        or than the trace's noise, since dividing by it would then give nonsense.
+    """
     return np.asarray(trace / resting_level(np.asarray(trace, float), dark) - 1)

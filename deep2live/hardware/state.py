@@ -50,12 +50,20 @@ class Channel:
 
 
 class Pulse(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """An output that is on for a while, `at_s` after each trial or time point begins."""
+    """A stimulus: one of the rig's outputs is on for a while, in each trial or time point.
+
+    Attributes:
+        output: The output's name in the rig profile.
+        at_s: When it goes on, in seconds after the trial or time point begins.
+        duration_s: How long it stays on.
+        every_s: The period at which it repeats until the trial's last frame, or None for one
+            pulse. It must be longer than `duration_s`.
+    """
 
     output: str
     at_s: float = Field(ge=0)
     duration_s: PositiveFloat
-    every_s: PositiveFloat | None = None  # to repeat it until the trial's last frame
+    every_s: PositiveFloat | None = None
 
     @model_validator(mode="after")
     def _ends_before_it_repeats(self) -> Self:

@@ -29,15 +29,26 @@ _LONGEST_LEARNING_S = 20
 
 @dataclass(frozen=True)
 class FrameSample:
-    """The cells in one frame. The arrays are in the order of `names`."""
+    """The cells' fluorescence in one camera frame, as `Run.subscribe_to_frames` gives it.
 
-    frame: int  # from the start of the run
-    time_s: float  # the middle of its exposure
-    captured_s: float  # when it reached the PC, on `time.perf_counter`
-    shift_px: Shift  # where the tissue was
+    Attributes:
+        frame: The frame's number, from 0 at the start of the run.
+        time_s: The middle of its exposure, in seconds from the start of the run.
+        captured_s: When it reached the PC, on the clock of `time.perf_counter`.
+        shift_px: Where the tissue had moved to, as (y, x) in pixels.
+        names: The regions' names, in the order of the two arrays.
+        fluorescence: Each region's fluorescence F, in the counts of the de-scattered image.
+        df_over_f: Each region's change as a share of its resting level, or NaN for a region that
+            rests near zero.
+    """
+
+    frame: int
+    time_s: float
+    captured_s: float
+    shift_px: Shift
     names: tuple[str, ...]
     fluorescence: Array
-    df_over_f: Array  # NaN for a region that rests near zero
+    df_over_f: Array
 
 
 @dataclass(frozen=True)

@@ -33,14 +33,26 @@ _FURTHEST_AHEAD_S = 86_400
 
 
 class State(Enum):
+    """What a run is doing. While it is closing, the light is off and sessions are completed."""
+
     PREVIEWING = "previewing"
     RECORDING = "recording"
-    CLOSING = "closing"  # the light is off, and sessions are being completed
+    CLOSING = "closing"
     ENDED = "ended"
 
 
 class Run:
-    """Making one starts it. Leaving its `with` block stops it and raises its error."""
+    """The microscope while it is imaging, as `deep2live.live` gives it.
+
+    Iterate over it for its images, and use its methods to record, to mark events and to work the
+    rig. Leaving its `with` block turns the light off, closes its sessions and raises any error.
+
+    Attributes:
+        latest: The newest image, or None before the first.
+        error: What ended the run, if that was an error.
+        warning: The latest fault that the run has outlived, or an empty text.
+        journal: The run's log, whose file is `journal.path`.
+    """
 
     def __init__(self, prepared: Prepared, analysis: LiveAnalysis | None = None) -> None:
         self.prepared = prepared
@@ -49,7 +61,7 @@ class Run:
         self.journal = Journal()
         self.latest: LiveImage | None = None
         self.error: Exception | None = None
-        self.warning = ""  # the latest fault that the run has outlived
+        self.warning = ""
         self._warned: set[str] = set()
         self._done = threading.Event()
         self._inbox = Inbox[LiveImage]()
@@ -110,26 +122,44 @@ class Run:
             self.wait()
 
     def __iter__(self) -> Iterator[LiveImage]:
-        """Images until the run ends. A loop that falls behind skips to the recent ones."""
+        """Give each image until the run ends. A loop that falls behind skips to recent ones."""
         return iter(self._inbox)
 
     def subscribe(self, callback: Callable[[LiveImage], object]) -> None:
-        """Call back on a thread of its own, and never after a stop or the end of the run.
+        """Have a function called with each image, on a thread of its own.
 
-        An exception there is logged, and the run goes on.
+        Args:
+            callback: It takes a `LiveImage`. If it falls behind, it skips to the recent ones.
+
+        No call begins after a stop or the end of the run. An exception in it is logged, and the
+        run goes on.
         """
         self._subscribers.add(callback)
 
     def find_cells(self, cell_um: float = USUAL_CELL_UM) -> list[Roi]:
-        """Watch for about ten seconds, find the cells, and then trace them in each frame."""
+        """Watch for about ten seconds, find the cells, and from then on trace them in each frame.
+
+        Args:
+            cell_um: The usual diameter of a cell, in micrometres.
+
+        Returns:
+            The cells. They replace any that were found before; regions that you gave are kept.
+        """
         return self.cells.find(cell_um).result()
 
     def subscribe_to_frames(self, callback: Callable[[FrameSample], object]) -> None:
-        """Like `subscribe`, but with the cells of each frame, once they are being traced."""
+        """Have a function called with the cells' fluorescence in each camera frame.
+
+        Args:
+            callback: It takes a `FrameSample`, and is treated like one given to `subscribe`.
+
+        The calls begin once cells are traced, through `find_cells` or `trace_frames=True`.
+        """
         self.cells.subscribers.add(callback)
 
     @property
     def state(self) -> State:
+        """Whether the run is previewing, recording, closing or ended."""
         if self._done.is_set():
             return State.ENDED
         if self._ring.writing_ended:
@@ -143,35 +173,38 @@ class Run:
 
     @property
     def capturing(self) -> bool:
+        """True while frames are being taken."""
         return self.state in (State.PREVIEWING, State.RECORDING)
 
     @property
     def recording(self) -> bool:
+        """True from the start of a recording until its last burst has been written."""
         return self._recordings.active
 
     @property
     def sessions(self) -> list[Path]:
-        """Of the latest recording: one, or one for each position and colour."""
+        """The folders of the latest recording: one, or one for each position and colour."""
         return self._recordings.paths
 
     @property
     def volume(self) -> Volume | None:
-        """The latest unpatterned z-stack."""
+        """The latest unpatterned z-stack, raw and de-scattered, or None before the first."""
         return self._recordings.volume
 
     @property
     def reached_limit(self) -> bool:
+        """Whether the run has taken all the bursts, or lasted as long, as was asked for."""
         limit = self.prepared.extent.burst_count or math.inf
         return self._timed_out or self._ring.burst_count >= limit
 
     @property
     def time_s(self) -> float:
-        """The present, on the time scale of the frames and the events."""
+        """The present, in seconds from the start of the run, as frames and events count it."""
         return self._feed.time_s()
 
     @property
     def events(self) -> tuple[Event, ...]:
-        """The recent ones: marks, and what the rig has reported."""
+        """The recent events: marks, and what the rig has reported."""
         return *self._feed.events, *self._recordings.recent_events()
 
     @property
@@ -180,19 +213,33 @@ class Run:
         return self._feed.awaited_trial
 
     def record(self, path: str | Path) -> None:
-        """Start a session, with the pre-trigger's bursts from before this moment."""
+        """Start recording a session, with the bursts of any pre-trigger from before this moment.
+
+        Args:
+            path: The Zarr folder to make, such as "mouse7.zarr". It must not exist yet.
+        """
         self._recordings.begin(Path(path))
         self._feed.show_recording(True)
 
     def stop_recording(self) -> None:
+        """End the recording with the burst that is being taken. The light stays on."""
         self._recordings.finish()
 
     def mark(self, label: str = "event", time_s: float | None = None) -> None:
-        """Note an event in the session: now, or at a time such as an image's `time_s`."""
+        """Note an event in the session that is being recorded.
+
+        Args:
+            label: What happened.
+            time_s: When, in the run's time, such as an image's `time_s`. The default is now.
+        """
         self._recordings.mark(Event(time_s=self._checked(time_s), label=label))
 
     def set_power(self, power: float) -> None:
-        """Set the laser, in the unit of the rig's profile. A refused power changes nothing."""
+        """Set the laser's power. The change is an event in any session that is being recorded.
+
+        Args:
+            power: In the unit of the rig's profile. A refused power changes nothing.
+        """
         if self.plan:
             raise InputError("The laser's power is locked while following a plan.")
         label = f"power {self._feed.set_power(power)}"
@@ -201,11 +248,23 @@ class Run:
         self.journal.note(f"Set the laser's {label}.")
 
     def set_output(self, name: str, on: bool, time_s: float | None = None) -> None:
-        """Switch one of the profile's outputs, now or later. The end of the run turns it off."""
+        """Switch one of the rig's outputs on or off. The end of the run turns it off.
+
+        Args:
+            name: The output's name in the rig profile.
+            on: Whether to turn it on.
+            time_s: When, in the run's time. The default is now.
+        """
         self._feed.switch(name, bool(on), self._checked(time_s), None)
 
     def pulse(self, name: str, duration_s: float, time_s: float | None = None) -> None:
-        """Turn an output on for a while, now or later. This does not wait."""
+        """Turn one of the rig's outputs on for a while. This does not wait for the pulse.
+
+        Args:
+            name: The output's name in the rig profile.
+            duration_s: How long it stays on.
+            time_s: When it goes on, in the run's time. The default is now.
+        """
         if not 0 < duration_s < math.inf:
             raise InputError(f"A pulse cannot last {duration_s} s. Give a duration above 0.")
         self._feed.switch(name, True, self._checked(time_s), float(duration_s))
@@ -223,9 +282,13 @@ class Run:
         return float(time_s)
 
     def jog(self, axis: str, step_um: float) -> None:
-        """Move the stage's "x", "y" or "z". A refused move changes nothing.
+        """Move the stage or the focus by a step. A refused move changes nothing.
 
-        While recording only the focus moves, a little at a time, and each move is an event.
+        Args:
+            axis: "x", "y" or "z".
+            step_um: How far, in micrometres and with a sign.
+
+        While recording only the focus moves, by up to 5 µm a step, and each move is an event.
         """
         if self.plan:
             raise InputError("The stages are locked while following a plan.")
@@ -247,7 +310,7 @@ class Run:
         self._recordings.note(Event(time_s=self.time_s, label=label, source=RIG_SOURCE))
 
     def stop(self) -> None:
-        """Close the shutter now. Safe from any thread and from a signal handler."""
+        """Close the shutter now, and end the run. Any thread or signal handler may call this."""
         self.cells.subscribers.silence()
         self._subscribers.silence()
         self._feed.stop()
@@ -265,7 +328,14 @@ class Run:
             raise interrupt
 
     def wait(self, timeout_s: float | None = None) -> bool:
-        """Whether the run has ended. Raises what ended it, if that was an error."""
+        """Wait for the run to end, and raise the error that ended it, if there was one.
+
+        Args:
+            timeout_s: How long to wait at most. The default is for as long as it takes.
+
+        Returns:
+            Whether the run has ended.
+        """
         deadline_s = math.inf if timeout_s is None else now_s() + timeout_s
         # In steps, because Windows delivers Ctrl-C only between waits.
         while self.running and (left_s := deadline_s - now_s()) > 0:
@@ -276,6 +346,7 @@ class Run:
         return ended
 
     def status(self) -> Status:
+        """Say how the run is going: its frame rate, its buffer, and what was lost or flagged."""
         return Status(
             frames_per_s=self._rate.frames_per_s,
             bursts=self._ring.burst_count,

@@ -13,15 +13,31 @@ _RATE_SAMPLES = 30
 
 @dataclass(frozen=True)
 class Status:
+    """How a run is going, as `Run.status` gives it.
+
+    Attributes:
+        frames_per_s: The rate at which frames have lately reached the PC.
+        bursts: How many whole bursts have been taken.
+        recorded_bursts: How many bursts of the latest recording are safely on disk.
+        buffer_fill: The share of the buffer that waits to be checked or written. At 1 the run
+            stops, with every frame kept.
+        lost_frames: How many frames the camera took that never reached the PC.
+        flagged_bursts: How many bursts had their patterns out of step.
+        skipped_bursts: How many bursts were not shown because the PC was busy. They are still
+            recorded.
+        delay_ms: The time from the latest image's last frame reaching the PC to that image.
+        drift_px: How far the patterns lie from their calibration, in the latest image.
+    """
+
     frames_per_s: float
     bursts: int
     recorded_bursts: int
     buffer_fill: float
     lost_frames: int
     flagged_bursts: int
-    skipped_bursts: int  # by the display; they are still recorded
-    delay_ms: float  # from the newest frame to its image
-    drift_px: float  # of the patterns from their calibration, in the latest image
+    skipped_bursts: int
+    delay_ms: float
+    drift_px: float
 
 
 class RateMeter:
