@@ -88,6 +88,8 @@ class Aligner:
         self, front_end: FrontEnd, read: Callable[[int], RawBurst], burst_count: int
     ) -> None:
         self.front_end = front_end
+        self._read = read
+        self._burst_count = burst_count
         parts = [[read(i).lit() for i in part] for part in sample_of(front_end, burst_count)]
         lengths = [sum(len(burst.order) for burst in part) for part in parts]
         if not any(lengths):
@@ -99,6 +101,11 @@ class Aligner:
         self.survey = replace(
             survey, frames=survey.frames[kept].copy(), detail=survey.detail[kept].copy()
         )
+
+    def locate_all(self) -> Places:
+        """For all of the bursts, about the tissue's mean position."""
+        stretches = stretches_of(self.front_end, self._burst_count)
+        return Places.joined([self.locate(list(map(self._read, part))) for part in stretches])
 
     def locate(self, bursts: Sequence[RawBurst]) -> Places:
         """For consecutive bursts."""

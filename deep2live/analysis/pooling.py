@@ -14,7 +14,6 @@ from deep2live.analysis.alignment import (
     Places,
     RawBurst,
     sample_size,
-    stretches_of,
     surveyed,
 )
 from deep2live.analysis.tracking import Frames, Tracker
@@ -98,8 +97,7 @@ def pool_bursts(
     front_end = engine.front_end
     assert front_end is not None
     aligner = Aligner(front_end, read, burst_count)
-    stretches = stretches_of(front_end, burst_count)
-    places = Places.joined([aligner.locate(list(map(read, stretch))) for stretch in stretches])
+    places = aligner.locate_all()
     placed = (places.of(burst, read(burst).frames, front_end) for burst in range(burst_count))
     sums = reduce(AlignedBurst.pooled_with, (burst.sums() for burst in filter(None, placed)))
     return engine.of_sums(sums, aligner.survey), places
