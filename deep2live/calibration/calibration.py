@@ -49,7 +49,20 @@ class Provenance(BaseModel, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`patterns` (n, y, x) are counts above `dark` (y, x)."""
+    """How each pattern looks to the camera on a thin, even layer, and the camera's dark level.
+
+    Every reconstruction needs one. `deep2live calibrate` measures it, `load_calibration` reads
+    it, and `Calibration.from_stacks` makes it from frames that you recorded yourself.
+
+    Attributes:
+        patterns: Counts above the dark level, with the axes (pattern, y, x).
+        dark: The counts that each pixel gives without light, with the axes (y, x).
+        provenance: How it was measured, such as the camera's region, exposure and EM gain.
+
+    Raises:
+        CalibrationError: There are under 8 or over 256 patterns, a side is under 16 pixels, or
+            the patterns are all alike.
+    """
 
     patterns: Floats
     dark: Floats
@@ -74,7 +87,13 @@ class Calibration:
 
     @classmethod
     def from_stacks(cls, patterns: ArrayLike, dark: ArrayLike) -> Self:
-        """Build from counts: patterns on a thin layer (n, y, x), and dark frames (m, y, x)."""
+        """Make a calibration from raw camera frames.
+
+        Args:
+            patterns: One frame for each pattern on a thin, even layer, in the order in which the
+                DMD shows them, with the axes (pattern, y, x). Do not subtract the dark level.
+            dark: Frames without light, with the axes (frame, y, x), or their mean.
+        """
         lit, unlit = as_frames(patterns, "The patterns"), as_frames(dark, "The dark frames")
         if lit.shape[1:] != unlit.shape[1:]:
             raise CalibrationError(
@@ -86,13 +105,16 @@ class Calibration:
 
     @property
     def count(self) -> int:
+        """The number of patterns, which is also the number of frames in a burst."""
         return len(self.patterns)
 
     @property
     def shape(self) -> Shape:
+        """The height and width of a frame, in pixels."""
         return self.dark.shape[0], self.dark.shape[1]
 
     def require_fit(self, burst_shape: tuple[int, ...]) -> None:
+        """Raise a `CalibrationError` unless it is for bursts of this shape (frame, y, x)."""
         if burst_shape != self.patterns.shape:
             raise CalibrationError(
                 f"The calibration is for bursts of {_size(self.patterns.shape)} (frame, y, x), not "
@@ -101,7 +123,7 @@ class Calibration:
             )
 
     def first(self, count: int) -> "Calibration":
-        """For shorter bursts of the same set."""
+        """The calibration of the first `count` patterns, for shorter bursts of the same set."""
         if count > self.count:
             raise CalibrationError(
                 f"The calibration has {self.count} patterns, not {count}. Choose fewer."
@@ -113,7 +135,14 @@ class Calibration:
         )
 
     def following(self, region: Region) -> "Calibration":
-        """Crop and bin to a new camera region, since recalibrating means removing the animal."""
+        """The calibration cropped and binned to another camera region.
+
+        This saves calibrating again, which would mean removing the animal.
+
+        Args:
+            region: The part of the sensor that is now read out. It must lie inside the
+                calibrated part, with the same binning or a multiple of it.
+        """
         own = self.provenance.region
         if own is None:  # from stacks: only the frame size can be checked
             shape = region.height // region.binning, region.width // region.binning
