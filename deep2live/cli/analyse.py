@@ -49,24 +49,24 @@ def analyse(
     from deep2live.offline.saved_bursts import BurstInput
 
     given = BurstInput(
-        input=source.resolve(),
-        calibration=calibration and calibration.resolve(),
-        patterns=patterns and patterns.resolve(),
-        dark=dark and dark.resolve(),
-        variable=variable,
-        patterns_variable=patterns_variable,
-        dark_variable=dark_variable,
-        pattern_axis=pattern_axis,
+        source,
+        calibration,
+        patterns,
+        dark,
+        variable,
+        patterns_variable,
+        dark_variable,
+        pattern_axis,
     )
     job = AnalysisJob(
         given,
-        rois=rois and rois.resolve(),
+        rois=rois,
         find_cells=find_cells,
         pixel_um=pixel_um,
         frames_per_s=frames_per_s,
         cell_um=cell_um,
         movie=movie,
-        model=model and model.resolve(),
+        model=model,
         backend=backend,
     )
     with progress_bar("Analysing") as update:

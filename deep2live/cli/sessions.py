@@ -11,7 +11,6 @@ from deep2live.cli.common import (
     CalibrationOption,
     DarkOption,
     DepthOption,
-    DropIncompleteOption,
     MethodOption,
     PatternAxisOption,
     PatternsOption,
@@ -47,7 +46,6 @@ def reconstruct(
     patterns_variable: VariableOption = None,
     dark_variable: VariableOption = None,
     pattern_axis: PatternAxisOption = None,
-    drop_incomplete: DropIncompleteOption = False,
     burst_frames: Annotated[
         int | None, Option(min=1, help="Frames per burst, if there is no calibration.")
     ] = None,
@@ -63,15 +61,14 @@ def reconstruct(
 
     method = method or "deep2live"
     job = BurstJob(
-        input=source.resolve(),
-        calibration=calibration and calibration.resolve(),
-        patterns=patterns and patterns.resolve(),
-        dark=dark and dark.resolve(),
+        input=source,
+        calibration=calibration,
+        patterns=patterns,
+        dark=dark,
         variable=variable,
         patterns_variable=patterns_variable,
         dark_variable=dark_variable,
         pattern_axis=pattern_axis,
-        drop_incomplete=drop_incomplete,
         burst_frames=burst_frames,
         method=method if method in METHODS else str(Path(method).resolve()),
         backend=backend,
@@ -125,8 +122,8 @@ def volume(
     from deep2live.offline.stacks import StackJob
 
     job = StackJob(
-        input=source.resolve(),
-        model=model and model.resolve(),
+        input=source,
+        model=model,
         backend=backend,
         variable=variable,
         plane_axis=plane_axis,

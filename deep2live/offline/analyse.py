@@ -21,7 +21,7 @@ from deep2live.errors import InputError, StorageError
 from deep2live.files import exclusive, remove, rename, require_new
 from deep2live.methods.interface import OnProgress
 from deep2live.offline.analysis_report import draw_report
-from deep2live.offline.fingerprint import fingerprint_of
+from deep2live.offline.fingerprint import WholePaths, fingerprint_of
 from deep2live.offline.movie import linear_frames
 from deep2live.offline.partial import claim_partial
 from deep2live.offline.saved_bursts import BurstInput, SavedBursts, Series, open_bursts
@@ -40,7 +40,7 @@ _PASS_COUNT = 3
 
 
 @dataclass(frozen=True)
-class AnalysisJob:
+class AnalysisJob(WholePaths):
     given: BurstInput
     rois: Path | None = None
     find_cells: bool = False  # even in a session that was recorded with cells
@@ -52,6 +52,7 @@ class AnalysisJob:
     backend: str = "auto"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("pixel_um", "frames_per_s", "cell_um"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"--{name.replace('_', '-')} must be above 0, not {value:g}.")
@@ -77,22 +78,48 @@ def analyse(
     on_progress: OnProgress = lambda *_: None,
     on_note: Callable[[str], None] = lambda _: None,
 ) -> list[Analysis]:
-    """Analyse a session or a file of frames into a new folder, as `deep2live analyse` does.
+    """Find a recording's motion, one deep image, its cells and their traces for every frame.
 
-    The keywords are that command's options. Returns one result for each plane, position and
-    channel. Calling it again resumes an interrupted analysis.
+    This is `deep2live analyse`, and writes the same folder. Call it again with the same
+    arguments to resume after an interruption.
+
+    Args:
+        source: A session, or a file or folder of camera frames.
+        output: The folder to write. It must not exist yet.
+        calibration: A calibration, or a session that holds one. A session that is given as
+            `source` uses its own by default.
+        patterns: In place of `calibration`, a file of the patterns as the camera saw them on a
+            thin layer, in raw counts. It needs `dark`.
+        dark: A file of frames without light, to go with `patterns`.
+        rois: The regions to trace: a label image, an ImageJ RoiSet.zip, a session or an earlier
+            analysis. By default a session's own cells are traced, or else cells are found.
+        find_cells: Find cells anew, even in a session that has its own.
+        pixel_um: The size of a pixel at the specimen. By default, what the source states.
+        frames_per_s: The camera's frame rate. By default, the source's own times are used.
+        cell_um: The usual diameter of the cells to find.
+        movie: Also write `movie.ome.tif`, one steady image for each burst with its real noise,
+            for a program such as Suite2p.
+        model: Your own model file, in place of the one that comes with deep2live.
+        variable: Which array to read, if the source holds several.
+        on_progress: Called now and then with the work done so far and the work in all.
+        on_note: Called with each remark that the command would print.
+
+    Returns:
+        One `Analysis` for each plane, position and colour, so usually a list of one.
+
+    Raises:
+        Deep2LiveError: An input is unfit, or some of a session's bursts are damaged. In the
+            second case the folder is still written, with empty rows for those bursts.
     """
-
-    def whole(path: str | Path | None) -> Path | None:
-        return None if path is None else Path(path).resolve()
-
-    given = BurstInput(
-        Path(source).resolve(), whole(calibration), whole(patterns), whole(dark), variable
-    )
+    given = BurstInput(Path(source), _path(calibration), _path(patterns), _path(dark), variable)
     job = AnalysisJob(
-        given, whole(rois), find_cells, pixel_um, frames_per_s, cell_um, movie, whole(model)
+        given, _path(rois), find_cells, pixel_um, frames_per_s, cell_um, movie, _path(model)
     )
     return carry_out(job, Path(output), on_progress, on_note)
+
+
+def _path(given: str | Path | None) -> Path | None:
+    return None if given is None else Path(given)
 
 
 def carry_out(

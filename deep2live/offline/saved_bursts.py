@@ -11,7 +11,7 @@ from deep2live.arrays import Array
 from deep2live.calibration.calibration import Calibration, Region
 from deep2live.calibration.order import PatternMatcher
 from deep2live.errors import InputError
-from deep2live.offline.fingerprint import fingerprint_of
+from deep2live.offline.fingerprint import WholePaths, fingerprint_of
 from deep2live.offline.recording import Recording, of_files, of_session
 from deep2live.sources.files import open_source, read_calibration
 from deep2live.sources.files.cutting import Cut, into_bursts
@@ -25,7 +25,7 @@ _CLEAR_MATCH_SIGMAS = 7.0
 
 
 @dataclass(frozen=True)
-class BurstInput:
+class BurstInput(WholePaths):
     """What a user says of the input. Only paths, names and numbers, so that it can be sent."""
 
     input: Path
@@ -36,7 +36,6 @@ class BurstInput:
     patterns_variable: str | None = None
     dark_variable: str | None = None
     pattern_axis: int | None = None
-    drop_incomplete: bool = False  # without effect: an unfinished burst is always left out
     burst_frames: int | None = None  # without a calibration
 
 

@@ -12,7 +12,7 @@ from deep2live.errors import InputError, StorageError
 from deep2live.files import replacing
 from deep2live.methods.interface import Burst, OnProgress
 from deep2live.methods.stacks import StackMethod
-from deep2live.offline.fingerprint import fingerprint_of
+from deep2live.offline.fingerprint import WholePaths, fingerprint_of
 from deep2live.offline.hyperstack import write_hyperstacks
 from deep2live.offline.job import Done, ImageOf, Work
 from deep2live.offline.recording import Recording, of_files, of_session
@@ -27,7 +27,7 @@ from deep2live.storage.session_writer import RESERVE_BYTES
 
 
 @dataclass(frozen=True)
-class StackJob:
+class StackJob(WholePaths):
     """The geometry that is given here replaces the file's."""
 
     input: Path
