@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from skimage.metrics import structural_similarity
 
 from deep2live.arrays import Array
+from deep2live.extras import needs_extra
 from deep2live.physics.specimens import Stack
 from deep2live.reconstruction.reconstructor import Reconstructor
 from deep2live.simulation.experiment import Experiment
+
+with needs_extra("evaluate", "Scoring"):
+    from skimage.metrics import structural_similarity
 
 
 class Score(NamedTuple):
