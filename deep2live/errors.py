@@ -7,7 +7,11 @@ if TYPE_CHECKING:
 
 
 class Deep2LiveError(Exception):
-    """Base class; the command line and the window show these without a traceback."""
+    """The base class of every error that a user can act on.
+
+    Its message says what is wrong, and then what to do. The command line and the window show it
+    without a traceback. Its subclasses are in `deep2live.errors`.
+    """
 
 
 class InputError(Deep2LiveError):
@@ -58,7 +62,7 @@ class DeviceError(RigError):
 
 
 class ShutterError(RigError):
-    """The light may still be on. This error takes the place of any other."""
+    """The shutter did not close, so the light may be on. This takes any other error's place."""
 
 
 class ImageError(Deep2LiveError):

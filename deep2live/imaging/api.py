@@ -48,7 +48,64 @@ def live(
     trials: int = 1,
     pulses: Iterable[Pulse] = (),
 ) -> Iterator[Run]:
-    """Start a run, and iterate over it for its images. Leaving the block turns the light off."""
+    """Run the microscope for the length of a `with` block.
+
+    This connects to the rig, checks the settings, opens the shutter and starts the camera. Loop
+    over the run to get each de-scattered image, or call `run.wait()` to let it reach its limit.
+    The limit is one of `bursts`, `duration_s` and `plan`; with none, the run goes on until you
+    stop it. Leaving the block, by an exception too, turns the light off and closes the recording.
+
+    Args:
+        rig: The rig's TOML profile, or a Micro-Manager .cfg. None or `"mock"` is the simulated
+            rig, and `"mock-behaviour"` is that rig with a trigger and a stimulus.
+        calibration: A calibration, its path, or the path of a session that holds one. Without
+            it the simulated rig calibrates itself, and a real rig gives only the mean frame.
+        output: A new .zarr folder to record to from the start. Without it nothing is saved
+            until you call `run.record`, except that a run with a `plan` or a `trigger` is
+            recorded in the current folder, under a name with the date and time.
+        bursts: Stop after this many bursts. With a `trigger`, it is the length of each trial.
+        duration_s: Stop after this many seconds. With a `trigger`, it is the length of each
+            trial, rounded up to whole bursts.
+        plan: A YAML or JSON file of the time points, positions, planes and colours to image.
+        method: How bursts become images: `"deep2live"` (the shipped network, and the default),
+            `"mean"`, `"deep"`, `"deep-wavelet"`, or the path of a model file. With
+            `unpatterned`, it can only be the path of a model for z-stacks.
+        backend: Where the network runs: `"tensorrt"` or `"torch-cuda"` on a GPU, or
+            `"onnxruntime"` on the CPU. `"auto"` takes the first of those that works.
+        pattern_count: Use only this many of the patterns, such as 8 or 16. Shorter bursts give
+            more images a second, each from less light.
+        unpatterned: Take single frames in even light. A z-stack in the `plan` is then
+            de-scattered by the 3D network.
+        depth_um: For an unpatterned z-stack, how far below the surface its first plane lies.
+            Without it, the network judges the scattering from the stack.
+        scattering_length_um: For an unpatterned z-stack, the tissue's scattering length. The
+            default is 64.5, as in mouse cortex.
+        every_frame: Make an image as often as every camera frame, each from the latest burst's
+            worth of frames. The recording still gets one image for each burst.
+        average_bursts: Pool this many of the latest bursts into `image.displayed`, for a
+            cleaner view. The recording is not affected.
+        pre_trigger_s: Keep this many seconds of frames in memory, so that `run.record` can
+            begin its recording that far in the past. It cannot be used with a `trigger`.
+        correct_motion: Align `image.displayed` and the regions' traces from one burst to the
+            next. The default method undoes motion within a burst in any case.
+        rois: Regions to measure in every image, for `image.fluorescence` and the recording.
+        notes: Any text to store with the recording, such as the animal and its preparation.
+        trace_frames: Also measure the regions in every camera frame, for
+            `run.subscribe_to_frames`. The recording then gets an analysis of those regions,
+            and the end of the block waits for that.
+        power: The laser's power, in the unit of the rig's profile. The default is the profile's.
+        trigger: Wait with the light off until a signal rises: `"camera"` for the camera's own
+            trigger input, or the name of an input in the rig's profile.
+        trials: How many times to wait for the `trigger`. All trials go into one recording.
+        pulses: When to switch the rig's outputs, for example to give a stimulus.
+
+    Yields:
+        The run, which has already started.
+
+    Raises:
+        Deep2LiveError: The settings cannot work, which is found before any light is used; or a
+            device or the disk failed during the run. What was recorded until then is kept.
+    """
     if isinstance(calibration, str | Path):
         calibration = load_calibration(calibration)
     if (plan is not None or trigger is not None) and output is None:

@@ -20,7 +20,10 @@ from deep2live.imaging.plan import MAX_STEPS
 
 
 class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """Without a calibration the mock measures its own, and a real rig shows the mean."""
+    """Everything that is chosen before a run starts. `deep2live.live` explains most fields.
+
+    Without a calibration the mock measures its own, and a real rig shows the mean.
+    """
 
     calibration: InstanceOf[Calibration] | None = None
     method: str | Path | None = None  # for patterned bursts

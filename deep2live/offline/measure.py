@@ -15,7 +15,17 @@ from deep2live.storage.session import Session
 
 
 def measurements(session: Session) -> Measurements:
-    """As stored; or from the images, for a session that crashed before they were."""
+    """Read the brightness of a session's regions, and the tissue's motion, in each burst's image.
+
+    A session that crashed before these were stored has them measured from its images. For traces
+    with a value for every camera frame, use `analyse`.
+
+    Args:
+        session: A recording, from `open_session`.
+
+    Returns:
+        One row for each burst that has an image.
+    """
     count, table = len(session.support), annotations.read_measurement_table(session)
     if table is None or len(table) != count or count == 0:
         table = _measure(session)

@@ -25,38 +25,72 @@ FORMAT_VERSION = 1
 
 
 class AnalysisInfo(BaseModel, frozen=True):
+    """The summary of an analysis, which is its file `analysis.json`.
+
+    Attributes:
+        version: The version of the folder's format.
+        software: The release of deep2live that wrote it.
+        source: The name of the recording.
+        label: Which plane, position and channel this is; empty if the recording has only one.
+        simulated: Whether the recording came from the simulated rig.
+        model_sha256: The checksum of the model that made the image.
+        pixel_um: The size of a pixel at the sample, if it is known.
+        frames_per_s: The camera's frame rate, if it is known.
+        frame_count: The length of each trace.
+        cell_count: The number of traces.
+        cells_from: `"found"`, or the name of the file that gave the regions.
+        trust: The verdict on the image from all of the frames, such as `"good"`.
+        motion_error_px: The expected error of the frames' shifts, as a root mean square.
+        decay_frames: The number of frames in which a calcium transient falls by a factor of e.
+        lost_bursts: The bursts that could not be read. Their frames have NaN in every trace.
+        events: The recording's events, such as its stimuli, on the clock of `times_s`.
+    """
+
     version: int = FORMAT_VERSION
     software: str
-    source: str  # the input's name
-    label: str  # of the plane, position and channel; empty if the input has only one
+    source: str
+    label: str
     simulated: bool
     model_sha256: str | None
     pixel_um: float | None
     frames_per_s: float | None
     frame_count: int
     cell_count: int
-    cells_from: str  # "found", or the name of the file that gave them
-    trust: str  # the verdict on the pooled image
-    motion_error_px: float  # expected, as a root mean square
-    decay_frames: float | None  # in which a transient falls by a factor of e
+    cells_from: str
+    trust: str
+    motion_error_px: float
+    decay_frames: float | None
     lost_bursts: list[int] = []
     events: tuple[Event, ...] = ()
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """The results for one plane. Traces are (frame, cell), and are read when first asked for."""
+    """The cells of one plane and their traces, as `analyse` and `open_analysis` give them.
+
+    A trace has a value for every camera frame, and is NaN where a frame was dark or lost. Each
+    array is read from disk when it is first asked for.
+
+    Attributes:
+        path: The folder that holds the results.
+        info: A summary, with the number of cells and the recording's events.
+    """
 
     path: Path
     info: AnalysisInfo
 
     @cached_property
     def mean(self) -> Floats:
-        """The image from all of the frames."""
+        """One de-scattered image (y, x) from all of the frames, at the tissue's mean position."""
         return np.asarray(tifffile.imread(self.path / "mean.tif"), np.float32)
 
     @cached_property
     def regions(self) -> Regions:
+        """The cells, in the order of the traces' columns.
+
+        It has their `names` and `numbers`. `mask(index)` gives one cell's pixels, `labels()` an
+        image of them all, and `centres_px()` their centres as (cell, y and x).
+        """
         with self.opened() as file:
             cells = file["cells"]
             ends = np.cumsum(cells["pixel_count"][:])
@@ -69,20 +103,22 @@ class Analysis:
 
     @cached_property
     def times_s(self) -> Array:
-        """NaN if the input has no times and no frame rate was given."""
+        """The time of each frame. It is NaN if the input has no times and no rate was given."""
         return self.read("time_s")
 
     @cached_property
     def shifts_px(self) -> Array:
-        """(frame, y and x): where the tissue was, from its mean position."""
+        """How far the tissue was from its mean position, as (frame, y and x)."""
         return self.read("shift_px")
 
     @cached_property
     def fluorescence(self) -> Array:
+        """Each cell's smoothed brightness F as (frame, cell), in the units of `mean`."""
         return self.read("F")
 
     @cached_property
     def unsmoothed(self) -> Array:
+        """F before any smoothing, as (frame, cell). Use it for statistics and trial averages."""
         return self.read("unsmoothed")
 
     @cached_property
@@ -92,11 +128,12 @@ class Analysis:
 
     @property
     def df_over_f(self) -> Array:
+        """The smoothed change in brightness as (frame, cell): `fluorescence / resting - 1`."""
         return np.asarray(self.fluorescence / self.resting - 1)
 
     @cached_property
     def noise(self) -> Array:
-        """For each cell, the deviation of one unsmoothed value."""
+        """For each cell, the standard deviation of one `unsmoothed` value."""
         return self.read("cells/noise")
 
     @cached_property
@@ -111,7 +148,12 @@ class Analysis:
         return [frames[numbers == number] for number in self.regions.numbers]
 
     def read(self, name: str, part: Any = ()) -> Array:
-        """Part of an array in traces.h5, for a recording that is too long to read whole."""
+        """Read part of an array in `traces.h5`, for a recording that is too long to read whole.
+
+        Args:
+            name: The array, such as `"F"`, `"unsmoothed"`, `"time_s"` or `"shift_px"`.
+            part: A numpy index, such as `numpy.s_[:1000, 3]`. The default is the whole array.
+        """
         with self.opened() as file:
             return np.asarray(file[name][part])
 
@@ -131,7 +173,16 @@ def is_analysis(path: Path) -> bool:
 
 
 def open_analysis(path: str | Path) -> Analysis:
-    """Open what `analyse` wrote for one plane, or the cells that a session was recorded with."""
+    """Open the cells and traces of an earlier analysis.
+
+    Args:
+        path: The folder that `analyse` wrote, or a session that was recorded with its cells
+            traced in every frame. If there were several planes, positions or colours, give the
+            folder of one, such as `results/z0`.
+
+    Returns:
+        The results for that plane.
+    """
     path = Path(path)
     folder = path / IN_SESSION if is_analysis(path / IN_SESSION) else path
     if not is_analysis(folder):

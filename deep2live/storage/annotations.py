@@ -15,18 +15,38 @@ from deep2live.storage.zarr_io import LazyArray, read_header, write_array, write
 
 
 class Event(BaseModel, frozen=True):
+    """Something that happened during a recording, such as a stimulus or a mark of your own.
+
+    Attributes:
+        time_s: When it happened, from the start of the run, as for frames and images.
+        label: What it was, such as `stimulus on` or `trial 3`.
+        duration_s: How long it lasted, if it is a pause of the camera or an imported interval.
+        uncertainty_s: How far a measured time may be off, either way. A mark has None.
+        source: `"rig"` if the devices reported it, the file's name if it was imported, and
+            empty for a mark.
+    """
+
     time_s: float
     label: str
-    duration_s: float = 0  # of a gap between camera series, or an imported interval
-    uncertainty_s: float | None = None  # how far a measured time may be off, either way
-    source: str = ""  # "rig" for what the devices report, an imported file's name, or "" for a mark
+    duration_s: float = 0
+    uncertainty_s: float | None = None
+    source: str = ""
 
 
 class Annotations(BaseModel, frozen=True):
+    """What a session holds about the experiment, beside its frames and images.
+
+    Attributes:
+        notes: The experimenter's own text.
+        events: Marks, triggers, stimuli and changes of the rig, in order of time.
+        rois: The regions that were drawn or found.
+        trace_frames: Whether those regions were traced in every camera frame.
+    """
+
     notes: str = ""
     events: tuple[Event, ...] = ()
     rois: tuple[Roi, ...] = ()
-    trace_frames: bool = False  # whether the regions were traced in every frame
+    trace_frames: bool = False
 
     @field_validator("events")
     @classmethod
@@ -44,11 +64,19 @@ class Amended(Protocol):
 
 @dataclass(frozen=True)
 class Measurements:
-    """One row per reconstructed burst."""
+    """What was measured in each burst's image of a session.
+
+    Attributes:
+        times_s: The time of each image, from the start of the run.
+        fluorescence: Each region's mean brightness as (burst, region), after any motion
+            correction. The regions are in the order of `read_annotations(session).rois`.
+        shifts_px: How far the tissue had moved, as (burst, y and x). It is NaN if the session
+            was recorded without motion correction.
+    """
 
     times_s: Array
-    fluorescence: Array  # (burst, roi), after motion correction
-    shifts_px: Array  # (burst, y and x); NaN without motion correction
+    fluorescence: Array
+    shifts_px: Array
 
 
 @dataclass(frozen=True)
@@ -73,6 +101,14 @@ def write_reference(session_path: Path, reference: Floats) -> None:
 
 
 def read_annotations(session: Session) -> Annotations:
+    """Read the notes, events and regions that are stored in a session.
+
+    Args:
+        session: A recording, from `open_session`.
+
+    Returns:
+        The annotations, which are empty if the session has none.
+    """
     if isinstance(session, Amended):
         return session.annotations
     if not session.has("analysis/zarr.json"):

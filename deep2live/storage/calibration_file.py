@@ -9,6 +9,12 @@ from deep2live.storage.zarr_io import LazyArray, read_header, write_array, write
 
 
 def save_calibration(calibration: Calibration, path: str | Path) -> None:
+    """Write a calibration to disk, for `--calibration` and `load_calibration`.
+
+    Args:
+        calibration: The calibration to write.
+        path: A new folder, such as `cal.zarr`. One that exists is never overwritten.
+    """
     path = Path(path)
     require_new(path)
     with writing(path):
@@ -19,7 +25,15 @@ def save_calibration(calibration: Calibration, path: str | Path) -> None:
 
 
 def load_calibration(path: str | Path) -> Calibration:
-    """`path` is a calibration, or a session that embeds one."""
+    """Read a calibration from disk.
+
+    Args:
+        path: What `deep2live calibrate` wrote, or a session, which holds the calibration that it
+            was recorded with.
+
+    Returns:
+        The patterns as the camera sees them, and its dark frame.
+    """
     path = Path(path)
     header = read_header(path)
     if header["kind"] != "calibration":

@@ -32,10 +32,20 @@ _BURSTS_PER_CHECK = 32
 
 
 class Session:
-    """A snapshot: open it again to see bursts that were recorded since.
+    """A recording on disk, as `open_session` gives it: frames, images, times and verdicts.
 
-    `info.place_of` tells a burst's time point and plane. Each part is read only when it is asked
-    for, so that damage to one keeps nobody from the others.
+    Bursts are numbered from 0 in the order in which they were taken, and a negative index counts
+    from the end. Each part is read only when it is asked for, so a damaged part raises
+    `StorageError` and the others can still be read. This is a snapshot: to see the bursts that
+    have been recorded since, open the session again.
+
+    Attributes:
+        path: The session's folder.
+        info: Its header, with fields such as `shape`, `pixel_um`, `settings` and `complete`.
+            `info.place_of(burst)` gives a burst's time point and plane.
+        version: The version of its format.
+        burst_count: How many bursts were recorded.
+        image_count: How many of them have an image. After a crash the last ones may have none.
     """
 
     def __init__(self, path: Path) -> None:
@@ -59,44 +69,50 @@ class Session:
 
     @cached_property
     def raw(self) -> LazyArray:
-        """Whole time points: (t, frame, z, y, x)."""
+        """The camera's frames as (t, frame, z, y, x), for whole time points.
+
+        Index it like a numpy array. Only the part that you ask for is read.
+        """
         return self._array("raw/0", self.burst_count // self.info.bursts_per_time_point)
 
     @cached_property
     def reconstruction(self) -> LazyArray:
-        """Whole time points: (t, 1, z, y, x)."""
+        """The de-scattered images as (t, 1, z, y, x). Like `raw`, it is read as you index it."""
         return self._images(self.image_count // self.info.bursts_per_time_point)
 
     @cached_property
     def support(self) -> LazyArray | Array:
+        """For each image, how well its even and its odd frames agree, from 0 to 1."""
         return self._log("log/support", self.image_count)
 
     @cached_property
     def calibration(self) -> Calibration | None:
+        """The calibration that the images were made with, if there was one."""
         return load_calibration(self.path / "calibration") if self.has("calibration") else None
 
     @property
     def flagged(self) -> list[int]:
-        """Bursts in which the pattern order slipped."""
+        """The bursts in which the patterns were out of step with the frames."""
         return [index for index, verdict in enumerate(self.verdicts) if verdict is Verdict.SLIPPED]
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
+        """For each burst, the result of the pattern-order check: VERIFIED, SLIPPED or UNKNOWN."""
         return [_verdict(code) for code in self._burst_log[:, 0]]
 
     @cached_property
     def stage_um(self) -> Array:
-        """Where the stage was: (burst, z and y and x)."""
+        """Where the stage was, as (burst, z and y and x)."""
         return self._burst_log[:, 2:5]
 
     @cached_property
     def laser_powers(self) -> Array:
-        """One for each burst, in the unit of the rig's profile; NaN where it is not known."""
+        """The laser's power in each burst, in the unit of the rig's profile; NaN if unknown."""
         return self._burst_log[:, 5] if self.version > 2 else np.full(self.burst_count, np.nan)
 
     @property
     def leftover(self) -> tuple[Counts, Array] | None:
-        """Frames after the last whole burst, and the patterns that should have lit them."""
+        """The frames of a burst that a stop cut short, and the patterns that were due in them."""
         folder = self.path / "leftover"
         if not (self.has("leftover") and (folder / "frames/zarr.json").exists()):
             return None
@@ -104,15 +120,29 @@ class Session:
         return (frames, LazyArray(folder / "patterns")[: len(frames)]) if len(frames) else None
 
     def burst(self, index: int) -> Counts:
-        """The frames of any recorded burst in arrival order, also in an unfinished stack."""
+        """Read one burst's camera frames as (frame, y, x), in the order in which they came.
+
+        Args:
+            index: The burst's number. It may belong to a z-stack that was not finished.
+        """
         return self._all_raw[self.info.raw_index_of(range(self.burst_count)[index])]
 
     def image(self, index: int) -> Floats:
-        """The image of a burst. The bursts of one step share theirs."""
+        """Read one burst's de-scattered image (y, x).
+
+        Args:
+            index: The burst's number. Bursts that a plan pooled into one step share an image.
+        """
         return self._image_in(self._all_images, index)
 
     def uncertainty(self, index: int) -> Floats:
-        """The expected error of each pixel of an image."""
+        """Read the expected error of each pixel of an image, as a standard deviation.
+
+        Only plain z-stacks that were taken live keep this, and outputs made with `--uncertainty`.
+
+        Args:
+            index: The burst's number.
+        """
         if not self.info.keeps_uncertainty:
             raise InputError(
                 f"{self.path} keeps no uncertainty for each pixel. Make one with `deep2live "
@@ -140,6 +170,11 @@ class Session:
         )
 
     def record(self, index: int) -> BurstRecord:
+        """Read what is known of one burst's frames: their patterns, their times and the stage.
+
+        Args:
+            index: The burst's number.
+        """
         index = range(self.burst_count)[index]
         row = self._burst_log[index].tolist()
         order, camera_time_s, host_time_s, time_s = self._frame_columns(self._frame_log[index]).T
@@ -157,7 +192,7 @@ class Session:
 
     @cached_property
     def frame_times_s(self) -> Array:
-        """The middle of every exposure: (burst, frame)."""
+        """The middle of every exposure as (burst, frame), from the start of the run."""
         return self._frame_columns(self._frame_log[:])[..., 3]
 
     @property
@@ -166,13 +201,22 @@ class Session:
         return middle_s(self.frame_times_s)
 
     def frame_at(self, time_s: float) -> tuple[int, int]:
-        """The burst and the frame whose exposure had last begun at that time, or else the first."""
+        """Find the frame that was being taken at a given moment.
+
+        Args:
+            time_s: A time from the start of the run, such as an event's.
+
+        Returns:
+            The burst, and the frame within it, whose exposure had last begun. A time before the
+            recording gives its first frame.
+        """
         starts_s = self.frame_times_s.ravel() - self.exposure_s / 2
         number = max(int(np.searchsorted(starts_s, time_s, "right")) - 1, 0)
         return divmod(number, self.info.pattern_count)
 
     @property
     def exposure_s(self) -> float:
+        """The camera's exposure time."""
         return float(self.info.settings.get("exposure_ms", 0)) / 1000
 
     @property
@@ -356,4 +400,12 @@ def is_session(path: Path) -> bool:
 
 
 def open_session(path: str | Path) -> Session:
+    """Open a recording for reading, whether it is finished, crashed or still being written.
+
+    Args:
+        path: The .zarr folder that `live` recorded, or that `reconstruct` or `volume` wrote.
+
+    Returns:
+        The session. No frame is read until you ask for it.
+    """
     return Session(Path(path))
