@@ -13,7 +13,7 @@ from deep2live.training.lessons import Example, Lessons, Pair, Size
 from deep2live.training.simulators import Simulators
 
 _CPU_POOL_BYTES = 3 * 2**30
-_GPU_POOL_SHARE = 0.35  # of its memory
+_GPU_POOL_SHARE = 0.25  # of its memory, so that three trainings fit side by side
 
 
 class Batches:
