@@ -1,6 +1,5 @@
 """What the window's buttons do to a rig or a replay. It holds no Qt, and never blocks."""
 
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
@@ -9,11 +8,11 @@ from typing import Any
 
 from deep2live.analysis.placement import in_frame, is_inside, on_sensor
 from deep2live.analysis.traces import Roi
-from deep2live.clock import now_s
 from deep2live.errors import InputError, RigError
 from deep2live.files import dated_path
 from deep2live.gui.notebook import Notebook
 from deep2live.gui.progress import PlanProgress
+from deep2live.gui.recording_timer import RecordingTimer
 from deep2live.gui.region_editor import RegionEditor
 from deep2live.gui.tasks import Lane, Notices, sentence_for
 from deep2live.gui.trace_rows import PlanTraces, TraceRows, live_rows
@@ -31,8 +30,6 @@ from deep2live.setup import calibrate
 from deep2live.sources.replay import Replay
 from deep2live.storage.calibration_file import load_calibration
 from deep2live.words import counted
-
-_TIMER_TICK_S = 0.02
 
 
 class Controller:
@@ -57,8 +54,7 @@ class Controller:
         self.report: Path | None = None  # of a calibration that has not been shown yet
         self.failed = False  # whether any run ended in an error
         self.length_s: float | None = None  # of the next recording; None until it is stopped
-        self.recording_began_s: float | None = None  # on the clock
-        self.recording_length_s: float | None = None
+        self.timer: RecordingTimer | None = None  # of the latest recording
         self.plan_progress: PlanProgress | None = None
         self._plan_traces: PlanTraces | None = None
         self._pulses = prepared.settings.pulses
@@ -354,30 +350,9 @@ class Controller:
         return self.rig.state.step_overhead_s + moves * self.rig.profile.stages.settle_ms / 1000
 
     def _time_recording(self, run: Run, length_s: float | None) -> None:
-        """A recording of a set length ends with the light off, since its user may have left."""
-        self.recording_began_s, self.recording_length_s = now_s(), length_s
-        sessions, pause = run.sessions, threading.Event()
-
-        def goes_on() -> bool:
-            pause.wait(_TIMER_TICK_S)
-            return run.recording and run.sessions == sessions
-
-        def end_in_time() -> None:
-            assert length_s is not None
-            while goes_on() and not (run.status().frames_per_s or run.status().bursts):
-                self.recording_began_s = now_s()  # the camera has yet to start
-            end_s = (self.recording_began_s or 0) + length_s
-            while now_s() < end_s:
-                if not goes_on():
-                    return
-            run.stop_recording()
-            while goes_on():
-                pass  # the burst under way is completed
-            if run.sessions == sessions:
-                run.stop()
-
+        self.timer = RecordingTimer(run, length_s)
         if length_s is not None:
-            self._timers.submit(end_in_time)
+            self._timers.submit(self.timer.end_in_time)
 
     def _end_run(self) -> None:
         if self.run is not None:

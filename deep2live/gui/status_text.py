@@ -1,6 +1,5 @@
 """The lines in which the live window says how things stand."""
 
-from deep2live.clock import now_s
 from deep2live.gui.controller import Controller
 from deep2live.gui.desk import Desk
 from deep2live.gui.progress import clock, disk_time_left
@@ -28,12 +27,13 @@ def progress(controller: Controller) -> str:
     name = notebook.latest.stem if notebook.latest else ""
     if run is not None and run.recording:
         status = run.status()
-        elapsed_s = now_s() - (controller.recording_began_s or now_s())
+        timer = controller.timer
+        elapsed_s = timer.elapsed_s if timer else 0
         if (trial := run.awaited_trial) is not None:
             return f"{name} · waiting for the trigger of trial {trial}"
         if controller.plan_progress is not None:
             return f"{name} · {controller.plan_progress.line(status.bursts, elapsed_s)}"
-        length_s = controller.recording_length_s or run.prepared.settings.duration_s
+        length_s = (timer.length_s if timer else None) or run.prepared.settings.duration_s
         timing = clock(elapsed_s) + (f" of {clock(length_s)}" if length_s else "")
         return f"Recording {name} · {timing} · {counted(status.recorded_bursts, 'burst')}"
     words = []
