@@ -10,7 +10,7 @@ from deep2live.gui.controller import Controller
 from deep2live.gui.exports import Exports, Format, export_path
 from deep2live.gui.memory import Launch, remember_rig
 from deep2live.gui.navigator import Navigator
-from deep2live.gui.rig_memory import RigMemory, memorise, recall
+from deep2live.gui.rig_memory import RigMemory, memorise, profile_sha256, recall
 from deep2live.gui.tasks import Lane
 from deep2live.hardware.state import CameraChange
 from deep2live.imaging.settings import Settings
@@ -34,6 +34,7 @@ class Desk:
         self._errands = Lane("errands", controller.notices)
         self._forecast: tuple[object, str | InputError] = None, ""
         self._tidy_due_s = 0.0
+        self._profile_sha256 = profile_sha256(self.launch.profile)  # as the rig was opened with it
         self._memorised: RigMemory | None = None  # None while nothing is to be remembered
 
     def recall(self) -> None:
@@ -177,6 +178,7 @@ class Desk:
             rois=tuple(controller.regions_on_sensor),
             places=self.navigator.places,
             animal=controller.notebook.animal,
+            profile_sha256=self._profile_sha256,
         )
 
 

@@ -14,7 +14,7 @@ from deep2live.analysis import motion
 from deep2live.analysis.traces import RegionMeans, Roi
 from deep2live.analysis.vessels import Line
 from deep2live.arrays import Array, Floats
-from deep2live.errors import Deep2LiveError, InputError
+from deep2live.errors import Deep2LiveError, InputError, StorageError
 from deep2live.gui.exports import Exports, Format, export_path
 from deep2live.gui.kymograph import Kymograph
 from deep2live.gui.notebook import free_name
@@ -85,8 +85,10 @@ class Review:
     def __init__(self, movie: Movie, notices: Notices) -> None:
         self.movie = movie
         self.notices = notices
-        session = movie.session
-        self.recorded = read_annotations(session) if session else Annotations()
+        self.recorded = Annotations()
+        self.damage = ""  # what could not be read, which does not keep the images from being seen
+        self._estimator: motion.MotionEstimator | None = None
+        self._read_annotations()
         self.additions = self._saved = read_additions(movie.path)
         self.regions = RegionEditor(self, lambda: movie.shape, notices)
         self.choice = Choice(plane=len(movie.stack_at(0)) // 2)
@@ -97,8 +99,6 @@ class Review:
         self.measured_share = 0.0
         self._analysis = self._own_analysis()
         self._analysed_rois = tuple(self._analysis.regions.as_rois()) if self._analysis else ()
-        reference = read_reference(session) if session else None
-        self._estimator = None if reference is None else motion.MotionEstimator(reference)
         self._engines: dict[str, Reconstructor] = {}
         self._engines_lock = threading.Lock()
         self._saving_lock = threading.Lock()
@@ -256,6 +256,19 @@ class Review:
         self._saving.close(drop_waiting=False)
         self.exports.close()
         self.movie.close()
+
+    def _read_annotations(self) -> None:
+        if (session := self.movie.session) is None:
+            return
+        try:
+            self.recorded = read_annotations(session)
+            if (reference := read_reference(session)) is not None:
+                self._estimator = motion.MotionEstimator(reference)
+        except (InputError, StorageError):
+            self.damage = (
+                "This session's notes, regions or motion correction are damaged, and are left out. "
+                "`deep2live inspect` names the files."
+            )
 
     def _own_analysis(self) -> Analysis | None:
         movie, added = self.movie, self.additions.analysis

@@ -150,7 +150,7 @@ class ReviewPage(QWidget):
             self._coursed = review.kymograph
             self.lines.show_course(review.kymograph, review.events)
         measuring = f"Measuring… {review.measured_share:.0%}" * review.is_measuring
-        cautions = [picture.advice] if picture else []
+        cautions = [review.damage, picture.advice if picture else ""]
         tell(self.notice, review.notices.error, cautions, [review.notices.message, measuring])
 
     def stop(self) -> None:

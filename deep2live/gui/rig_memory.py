@@ -22,13 +22,23 @@ class RigMemory(BaseModel, frozen=True):
     rois: tuple[Roi, ...] = ()  # in the sensor's own pixels
     places: tuple[Place, ...] = ()
     animal: str = ""
+    profile_sha256: str = ""  # of the rig's file, when `camera` was remembered
 
 
 def recall(profile: Path | None) -> RigMemory:
-    """It is only a convenience, so one that cannot be read counts as empty."""
+    """It is only a convenience, so one that cannot be read counts as empty.
+
+    If the profile has been edited since, its camera settings come first.
+    """
     with suppress(OSError, ValidationError):
-        return RigMemory.model_validate_json(_file_of(profile).read_bytes())
+        memory = RigMemory.model_validate_json(_file_of(profile).read_bytes())
+        is_edited = memory.profile_sha256 != profile_sha256(profile)
+        return memory.model_copy(update={"camera": CameraChange()}) if is_edited else memory
     return RigMemory()
+
+
+def profile_sha256(profile: Path | None) -> str:
+    return hashlib.sha256(profile.read_bytes()).hexdigest() if profile else ""
 
 
 def memorise(profile: Path | None, memory: RigMemory) -> None:

@@ -23,6 +23,15 @@ from helpers import wait_until
 
 PATIENCE_S = 60
 LEFT = Qt.MouseButton.LeftButton
+LASER = """[laser]
+device = "Pockels"
+property = "Volts"
+off_value = 0.2
+unit = "mW"
+power = 50
+max_power = 100
+table = [[0.8, 25], [1.1, 50], [2, 100]]
+"""
 
 
 class User:
@@ -122,6 +131,11 @@ class User:
 
     def sees(self, condition, timeout_s=PATIENCE_S):
         self.qtbot.waitUntil(lambda: bool(condition()), timeout=1000 * timeout_s)
+
+
+@pytest.fixture
+def laser_rig(mock_rig):
+    return mock_rig(LASER)
 
 
 @pytest.fixture

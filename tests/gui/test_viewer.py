@@ -3,6 +3,7 @@ import gc
 import shutil
 import threading
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -10,6 +11,7 @@ from qtpy.QtCore import QObject, QPointF, Qt
 
 from deep2live import Reconstructor, Roi, open_session
 from deep2live.analysis.traces import RegionMeans
+from deep2live.clock import now_s
 from deep2live.gui.trace_rows import TraceRows
 from deep2live.storage.annotations import Annotations, Event, write_annotations
 from deep2live.storage.tiff_writer import write_stacks
@@ -97,6 +99,32 @@ def test_a_session_is_listed_scrubbed_annotated_and_exported_but_never_changed(u
     page = user.view(saved)
     assert (page.notes.toPlainText(), page.review.rois) == ("a week later", regions.rois)
     assert contents(saved) == before
+
+
+def test_play_never_runs_ahead_of_the_recorded_times_and_stops_at_the_end(user, saved):
+    page, times_s, reached_s = user.view(saved), open_session(saved).burst_times_s, {}
+    page.scrubbers.time.valueChanged.connect(lambda index: reached_s.setdefault(index, now_s()))
+    began_s = now_s()
+    user.click(page.scrubbers.play)
+    user.sees(lambda: page.shown.index == 4 and not page.scrubbers.play.isChecked())
+    assert all(at_s - began_s >= times_s[index] - times_s[0] for index, at_s in reached_s.items())
+
+
+def test_a_session_is_exported_for_suite2p_and_as_nwb(user, saved):
+    page = user.view(saved)
+    page.notes.setPlainText("a week later")
+    assert "Exported s-linear.ome.tif" in user.export(page, "Suite2p")
+    assert tifffile.imread(saved.parent / "s-linear.ome.tif").shape[-2:] == (96, 128)
+    assert "Exported s.nwb" in user.export(page, "NWB")
+    with h5py.File(saved.parent / "s.nwb") as exported:
+        assert "a week later" in exported["general/notes"].asstr()[()]
+
+
+def test_damaged_notes_do_not_hide_the_images(user, saved):
+    (saved / "analysis" / "zarr.json").write_text('{"attributes": {"deep2l')
+    page = user.view(saved)
+    user.sees(lambda: "damaged, and are left out" in page.notice.text())
+    assert np.array_equal(page.pair.descattered.item.image, open_session(saved).image(0))
 
 
 def test_cells_are_found_in_a_session_and_their_analysis_opens_alone(user, mock_rig, record):
