@@ -58,10 +58,15 @@ def stamp_frames(_):
     MockCamera.expose = stamped
 
 
-def keep_device_calls(_):
-    """The focus drive is busy for two polls after each move."""
-    set_open, busy = MockShutter.set_open, itertools.cycle([True, True, False])
+def keep_shutter_calls(_):
+    set_open = MockShutter.set_open
     MockShutter.set_open = lambda s, o: kept.append("open" if o else "shut") or set_open(s, o)
+
+
+def keep_device_calls(devices):
+    """The focus drive is busy for two polls after each move."""
+    keep_shutter_calls(devices)
+    busy = itertools.cycle([True, True, False])
     MockFocus.set_position_um = lambda *_: kept.append("move")
     MockFocus.busy = lambda _: kept.append("poll") or next(busy)
     MockDmd.stop_sequence = lambda _: kept.append("DMD stopped")

@@ -10,7 +10,6 @@ import tifffile
 from qtpy.QtCore import QObject, QPointF, Qt
 
 from deep2live import Reconstructor, Roi, open_session
-from deep2live.analysis.traces import RegionMeans
 from deep2live.clock import now_s
 from deep2live.gui.trace_rows import TraceRows
 from deep2live.storage.annotations import Annotations, Event, write_annotations
@@ -77,9 +76,13 @@ def test_a_session_is_listed_scrubbed_annotated_and_exported_but_never_changed(u
     other = (
         Reconstructor(session.calibration, "deep").detailed(session.burst(3), record.order).image
     )
-    expected = RegionMeans(regions.rois)(other)
+    (axon,) = regions.rois
+    top, left = round(axon.y) - 10, round(axon.x) - 15
+    expected = other[top : top + 21, left : left + 31].mean()
     user.sees(lambda: page.shown.choice.method == "deep" and not page.review.is_measuring)
-    user.sees(lambda: page.traces.rows.values[:, 3:4].ravel() == pytest.approx(expected, rel=1e-4))
+    user.sees(
+        lambda: page.traces.rows.values[:, 3:4].ravel() == pytest.approx([expected], rel=1e-4)
+    )
     assert np.allclose(panel.item.image, other)
     assert np.array_equal(page.traces.rows.places, session.burst_times_s)
     assert page.traces.plot.event_labels[0].toPlainText() == "<b>puff"
@@ -87,7 +90,7 @@ def test_a_session_is_listed_scrubbed_annotated_and_exported_but_never_changed(u
     page.notes.setPlainText("a week later")
     assert "Exported s.csv" in user.export(page, "CSV")
     rows = list(csv.DictReader((saved.parent / "s.csv").read_text("utf-8-sig").splitlines()))
-    assert float(rows[3]["F axon"]) == pytest.approx(expected[0], rel=1e-4)
+    assert float(rows[3]["F axon"]) == pytest.approx(expected, rel=1e-4)
     page.method.setCurrentIndex(0)
     user.sees(lambda: page.shown.choice.method is None)
     assert "Exported s.ome.tif" in user.export(page, "OME-TIFF")

@@ -74,10 +74,11 @@ def test_a_real_rig_opens_dark_and_o_names_the_next_recording(user, laser_rig, t
     rig = laser_rig
     prepared = prepare(rig, Settings(output=tmp_path / "named.zarr"))
     real = replace(prepared, info=prepared.info.model_copy(update={"simulated": False}))
-    lit_s = Table(rig).lit_s
+    rig.call("lab:keep_shutter_calls")
     window = user.keep(open_window(rig, real, LiveAnalysis(), None, Launch()))
     user.sees(lambda: "Next: named" in window.progress.text() and not window.controller.busy)
-    assert (window.controller.run, Table(rig).lit_s) == (None, lit_s)
+    assert window.controller.run is None
+    assert "open" not in rig.call("lab:read_kept")
     assert "closed" in window.shutter.text()
     user.sees(lambda: re.search(r"disk \d+ (h|min)", window.setup.text()))
     assert window.minimumSizeHint().width() <= 1280 - 16  # 1080p at 150%
@@ -85,6 +86,7 @@ def test_a_real_rig_opens_dark_and_o_names_the_next_recording(user, laser_rig, t
 
     user.click(window.live)
     user.sees(lambda: window.views.shown)
+    assert "open" in rig.call("lab:read_kept")
     assert not (tmp_path / "named.zarr").exists()
     user.type(window.hand.power, "25")
     user.sees(lambda: window.views.shown.record.laser_power == 25)
