@@ -13,12 +13,17 @@ def how_to_install(extra: str) -> str:
     )
 
 
+def missing_extra(extra: str, feature: object, cause: Exception) -> InputError:
+    """`feature` starts the error's sentence: a file, a command."""
+    return InputError(
+        f"{feature} needs a library that did not load ({cause}). {how_to_install(extra)}"
+    )
+
+
 @contextmanager
 def needs_extra(extra: str, feature: object) -> Iterator[None]:
-    """Import inside this block. `feature` starts the error's sentence: a file, a command."""
+    """Import an extra's libraries inside this block."""
     try:
         yield
     except ImportError as error:
-        raise InputError(
-            f"{feature} needs a library that did not load ({error}). {how_to_install(extra)}"
-        ) from error
+        raise missing_extra(extra, feature, error) from error

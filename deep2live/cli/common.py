@@ -16,7 +16,11 @@ _STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 STOP_SIGNALS = [number for number in signal.Signals if number.name in _STOP_NAMES]
 
 RigOption = Annotated[
-    Path | None, Option(help="A TOML profile or a Micro-Manager .cfg. Default: the mock rig.")
+    Path | None,
+    Option(
+        help="A TOML profile or a Micro-Manager .cfg, or a simulated rig: mock (the default) or "
+        "mock-behaviour."
+    ),
 ]
 CalibrationOption = Annotated[
     Path | None, Option(help="A calibration, or a session that holds one.")

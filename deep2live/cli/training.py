@@ -1,7 +1,5 @@
 """`train` and `import-model`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +14,7 @@ from deep2live.cli.specimen_options import (
     load_specimens,
     optional_calibration,
 )
-from deep2live.errors import InputError
+from deep2live.extras import needs_extra
 
 ModelOutput = Annotated[
     Path, Option("--output", "-o", help="The new model file, such as model.onnx.")
@@ -80,7 +78,7 @@ def train(
     from deep2live.toml_file import read_toml
 
     require_new(output)
-    with _needs_torch():
+    with needs_extra("train", "Training"):
         from deep2live.training.job import train_model
         from deep2live.training.recipe import Recipe
         from deep2live.training.trainer import Progress, is_main_process
@@ -128,17 +126,7 @@ def import_model(
     from deep2live.files import require_new
 
     require_new(output)
-    with _needs_torch():
+    with needs_extra("train", "import-model"):
         from deep2live.training.export import import_checkpoint
     import_checkpoint(checkpoint, output)
     say(f"Wrote {output}. It fits only the patterns that it was trained with.")
-
-
-@contextmanager
-def _needs_torch() -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise InputError(
-            f"This needs torch and onnxscript ({error}). Install deep2live's `train` extra."
-        ) from error

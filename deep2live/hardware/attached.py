@@ -14,6 +14,7 @@ from pymmcore_plus import CMMCorePlus
 
 from deep2live.arrays import Array
 from deep2live.errors import RigError
+from deep2live.extras import needs_extra
 from deep2live.hardware.profile import Connection
 
 _UNDONE = (
@@ -28,12 +29,8 @@ _UNDONE = (
 
 
 def attach(connection: Connection) -> CMMCorePlus:
-    try:
+    with needs_extra("attach", "Attaching to Micro-Manager"):
         import pycromanager
-    except ImportError as error:
-        raise RigError(
-            "Attaching needs pycromanager. Install deep2live's `attach` extra."
-        ) from error
     return cast(CMMCorePlus, AttachedCore(pycromanager, connection))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from deep2live.calibration.order import Verdict
 from deep2live.errors import InputError
+from deep2live.extras import needs_extra
 from deep2live.files import exclusive, remove, rename, require_new
 from deep2live.methods.interface import OnProgress, describe
 from deep2live.offline.fingerprint import fingerprint_of
@@ -252,12 +253,10 @@ def _opened(job: Job, output: Path, fingerprint: str) -> Work:
 
 
 def _on_cluster(remote: _Remote, blocks: Iterable[range], stack: ExitStack) -> Iterator[Done]:
-    try:
+    with needs_extra("cluster", "--scheduler"):
         from distributed import Client
-
+    try:
         client = stack.enter_context(Client(remote.scheduler, timeout=10))
-    except ImportError as error:
-        raise InputError("--scheduler needs dask. Install deep2live's `cluster` extra.") from error
     except (OSError, ValueError) as error:
         raise InputError(
             f"No dask scheduler answers at {remote.scheduler}. Check the address."

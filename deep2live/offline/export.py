@@ -10,6 +10,7 @@ import numpy as np
 
 from deep2live.arrays import Array
 from deep2live.errors import InputError
+from deep2live.extras import needs_extra
 from deep2live.files import replacing, require_new
 from deep2live.methods.interface import OnProgress
 from deep2live.offline.measure import traces
@@ -188,10 +189,8 @@ def _write_tiff(session: Session, pictures: _Pictures, path: Path) -> None:
 def _write_nwb(
     session: Session, pictures: _Pictures, about: Path | None, analysis: Path | None, path: Path
 ) -> list[str]:
-    try:
+    with needs_extra("nwb", "NWB"):
         from deep2live.storage import nwb
-    except ImportError as error:
-        raise InputError("NWB needs pynwb. Install deep2live's `nwb` extra.") from error
     facts = about_for(session, about)
     times_s = pictures.times_s[:, 0].ravel()
     movie = nwb.Movie(

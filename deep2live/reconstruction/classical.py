@@ -1,10 +1,10 @@
 """The inverses of DEEP (2021), which need no training."""
 
 import numpy as np
-import pywt
 
 from deep2live.arrays import Array, Floats, pad_to_multiple
 from deep2live.calibration.calibration import Calibration
+from deep2live.extras import needs_extra
 
 _WAVELET = {"wavelet": "db4", "mode": "periodization"}
 _ITERATIONS = 40
@@ -33,7 +33,14 @@ class WaveletLeastSquares(LeastSquares):
     The data term is diagonal and the wavelet orthogonal, so both ADMM steps are closed forms.
     """
 
+    def __init__(self, calibration: Calibration) -> None:
+        with needs_extra("wavelet", "deep-wavelet"):
+            import pywt
+        super().__init__(calibration)
+        self._pywt = pywt
+
     def __call__(self, burst: Array) -> Floats:
+        pywt = self._pywt
         height, width = burst.shape[1:]
         levels = int(np.clip(pywt.dwt_max_level(min(height, width), "db4"), 1, 4))
         estimate = pad_to_multiple(super().__call__(burst), 2**levels)

@@ -8,6 +8,7 @@ import numpy as np
 
 from deep2live.arrays import Floats
 from deep2live.errors import BackendError, InputError
+from deep2live.extras import how_to_install
 from deep2live.reconstruction.backends import driver
 from deep2live.reconstruction.backends.driver import gpu_name as gpu_name
 from deep2live.reconstruction.model_file import Model
@@ -18,7 +19,7 @@ Network = Callable[[Floats], Floats]
 
 CPU = "onnxruntime"
 _GPU_REMEDIES = {
-    "tensorrt": "Install deep2live's `gpu` extra.",
+    "tensorrt": how_to_install("gpu"),
     "torch-cuda": "Install a CUDA build of torch.",
 }
 NAMES = ("auto", *_GPU_REMEDIES, CPU)

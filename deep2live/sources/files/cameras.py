@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from deep2live.errors import InputError
+from deep2live.extras import needs_extra
 from deep2live.sources.files.combining import combine
 from deep2live.sources.files.containers import mapped
 from deep2live.sources.files.source import Kind, Source, in_order, pick, positive, stopped_early
@@ -26,13 +26,9 @@ class _EndingFile(io.BufferedReader):
 
 
 def open_sif(path: Path, variable: str | None, option: str) -> Source:
-    try:
+    with needs_extra("cameras", path):
         # Its public calls either load every frame or refuse a series that was stopped.
         from sif_parser import _sif_open  # type: ignore[import-untyped]
-    except ImportError as error:
-        raise InputError(
-            f"{path} needs sif_parser. Install deep2live's `cameras` extra."
-        ) from error
     with _EndingFile(io.FileIO(path)) as file:
         _, (width, height), planned, header = _sif_open._open(file)
     count = min(planned, (path.stat().st_size - header["offset"]) // (4 * height * width))
@@ -46,10 +42,8 @@ def open_sif(path: Path, variable: str | None, option: str) -> Source:
 
 
 def open_fits(path: Path, variable: str | None, option: str) -> Source:
-    try:
+    with needs_extra("cameras", path):
         from astropy.io import fits  # type: ignore[import-untyped]
-    except ImportError as error:
-        raise InputError(f"{path} needs astropy. Install deep2live's `cameras` extra.") from error
     stream = path.open("rb")
     try:
         with warnings.catch_warnings():

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-import imagecodecs
+import cv2
+import numpy as np
 import tifffile
 
 from deep2live.errors import InputError
@@ -13,7 +14,9 @@ from deep2live.storage.tiff_writer import SUFFIXES as TIFF_SUFFIXES
 
 
 def _open_png(path: Path, variable: str | None, option: str) -> Source:
-    frame = imagecodecs.png_decode(path.read_bytes())
+    frame = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if frame is None:
+        raise ValueError("it is not a whole PNG image")
     if frame.ndim != 2:
         raise InputError(f"{path} is a colour image. Give the camera's grey frames.")
     return array_source(path, frame, frame.shape)

@@ -15,6 +15,7 @@ import numpy as np
 from deep2live.arrays import Array
 from deep2live.calibration.calibration import as_frames
 from deep2live.errors import Deep2LiveError, InputError
+from deep2live.extras import missing_extra
 from deep2live.words import ranges
 
 Item = TypeVar("Item")
@@ -178,6 +179,9 @@ def reading(path: Path) -> Iterator[None]:
     except Deep2LiveError:
         raise
     except Exception as error:  # each format's library has errors of its own
+        # tifffile names the package, or fails to import its own stand-in for it.
+        if "'imagecodecs' package" in str(error) or isinstance(error, ImportError):
+            raise missing_extra("codecs", path, error) from error
         raise InputError(
             f"{path} cannot be read ({error}). It may be damaged or cut short; copy it again."
         ) from error
