@@ -1,6 +1,7 @@
 """Photon transport from a buried point source to the objective."""
 
 from functools import lru_cache
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -15,6 +16,7 @@ DEPTHS_SL = np.arange(0, MAX_DEPTH_SL + DEPTH_STEP_SL / 2, DEPTH_STEP_SL)
 RADII_SL = 0.005 * 2 ** (np.arange(27) / 2)
 PHOTON_COUNT = 2_000_000
 _CACHE_VERSION = 1
+_SHIPPED_TABLES = Path(__file__).with_name("tables")
 _FIRST_ROULETTE_HOP = 16
 _LAST_HOP = 1024
 
@@ -23,10 +25,13 @@ _LAST_HOP = 1024
 def encircled_shares(anisotropy: float, aperture_sine: float) -> Array:
     """Share of launched photons that scatter and seem to come from within each radius.
 
-    Rows follow DEPTHS_SL and columns RADII_SL. The table is cached on disk.
+    Rows follow DEPTHS_SL and columns RADII_SL. Tracing takes seconds, so the table for the
+    default tissue and optics is shipped, and any other is cached on disk.
     """
     name = f"v{_CACHE_VERSION}-g{anisotropy:.4f}-sine{aperture_sine:.4f}.npy"
-    path = cache_folder("scattering") / name
+    path = _SHIPPED_TABLES / name
+    if not path.exists():
+        path = cache_folder("scattering") / name
     if not path.exists():
         with replacing(path) as scratch:
             np.save(scratch, trace_photons(anisotropy, aperture_sine, PHOTON_COUNT)[1])

@@ -40,12 +40,23 @@ def test_traced_ballistic_photons_follow_the_closed_form():
     assert (abs(traced - exact) < 4 * np.sqrt(exact / 200_000) + 1e-5).all()
 
 
-def test_the_scattering_table_is_read_back_from_disk(monkeypatch):
-    monte_carlo.encircled_shares.cache_clear()
-    first = monte_carlo.encircled_shares(0.9, Optics().aperture_sine)
+def test_the_shipped_scattering_table_is_what_tracing_gives(monkeypatch):
+    default = Tissue().anisotropy, Optics().aperture_sine
+    _, traced = monte_carlo.trace_photons(*default, 200_000, seed=1)
     monte_carlo.encircled_shares.cache_clear()
     monkeypatch.delattr(monte_carlo, "trace_photons")
-    assert np.array_equal(monte_carlo.encircled_shares(0.9, Optics().aperture_sine), first)
+    shipped = monte_carlo.encircled_shares(*default)
+    is_well_counted = shipped > 0.01
+    assert is_well_counted.mean() > 0.3
+    assert traced[is_well_counted] == pytest.approx(shipped[is_well_counted], rel=0.12)
+
+
+def test_the_scattering_table_is_read_back_from_disk(monkeypatch):
+    monkeypatch.setattr(monte_carlo, "PHOTON_COUNT", 1000)
+    first = monte_carlo.encircled_shares(0.123, Optics().aperture_sine)
+    monte_carlo.encircled_shares.cache_clear()
+    monkeypatch.delattr(monte_carlo, "trace_photons")
+    assert np.array_equal(monte_carlo.encircled_shares(0.123, Optics().aperture_sine), first)
     assert list(cache_folder("scattering").glob("*.npy"))
 
 
