@@ -10,6 +10,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from deep2live.errors import InputError
 from deep2live.streams import say as say
 
 _STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
@@ -58,6 +59,18 @@ JsonOption = Annotated[bool, Option("--json", help="Print the result as JSON on 
 def has_display() -> bool:
     settings = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
     return sys.platform != "linux" or any(map(os.environ.get, settings))
+
+
+@contextmanager
+def needs_qt(other_remedy: str = "") -> Iterator[None]:
+    """Import a window's modules inside this block."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"Qt did not load ({error}). Install the system libraries that the README "
+            f"names{other_remedy}."
+        ) from error
 
 
 @contextmanager

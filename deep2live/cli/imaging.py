@@ -19,6 +19,7 @@ from deep2live.cli.common import (
     has_display,
     say,
 )
+from deep2live.cli.starting import Starting
 from deep2live.errors import InputError
 
 if TYPE_CHECKING:
@@ -114,14 +115,14 @@ def live(
     )
     if rig is None and is_plain and has_display() and (rig := last_rig()):
         say(f"Opening {rig}, as last time. `--rig mock` opens the simulated rig.")
-    with _connecting(rig) as opened:
+    with Starting(headless) as starting, _connecting(rig) as opened:
         from deep2live.analysis.placement import require_inside
         from deep2live.cli import operate
         from deep2live.files import dated_path
         from deep2live.imaging.journal import refusal_logged
         from deep2live.imaging.live_analysis import LiveAnalysis
         from deep2live.imaging.plan_fields import read_plan_text
-        from deep2live.imaging.preparation import load_libraries, prepare
+        from deep2live.imaging.preparation import prepare
         from deep2live.imaging.settings import Settings
         from deep2live.storage.calibration_file import load_calibration
 
@@ -156,7 +157,7 @@ def live(
             trials=trials,
             pulses=[_parse_pulse(text) for text in pulse or []],
         )
-        load_libraries()
+        starting.load_libraries()
         with refusal_logged():
             if specimen is not None:
                 opened.set_mock(Specimen=specimen)
@@ -166,6 +167,7 @@ def live(
             require_inside(rois, prepared.camera.shape)
             if waits and output is not None:
                 prepared.extent.require_room(output)
+        starting.close()
         launch = Launch(rig, calibration, settings)
         ending = front.carry_out(opened, prepared, analysis, output if waits else None, launch)
         operate.report(ending, as_json)
@@ -211,9 +213,10 @@ def replay(
     )
     analysis = LiveAnalysis.of_session(source.session)
     analysis.trace_frames |= trace_frames or find_cells
-    operate.report(
-        front.carry_out(source, prepare(source, settings), analysis, None, Launch()), as_json
-    )
+    with Starting(headless) as starting:
+        starting.load_libraries()
+        prepared = prepare(source, settings)
+    operate.report(front.carry_out(source, prepared, analysis, None, Launch()), as_json)
     operate.await_traces(analysis)
 
 

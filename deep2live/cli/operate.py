@@ -11,7 +11,7 @@ from pathlib import Path
 from typer import Exit
 
 from deep2live.cli import terminal
-from deep2live.cli.common import STOP_SIGNALS, has_display, say
+from deep2live.cli.common import STOP_SIGNALS, has_display, needs_qt, say
 from deep2live.errors import InputError
 from deep2live.gui.memory import Launch
 from deep2live.hardware.rig import Rig
@@ -41,13 +41,8 @@ class Front:
 def choose_front(headless: bool, *, find_cells: bool = False) -> Front:
     """The window finds cells when its button is pressed."""
     if not headless and has_display():
-        try:
+        with needs_qt(", or add --headless"):
             import_module("deep2live.gui.app")
-        except ImportError as error:
-            raise InputError(
-                f"Qt did not load ({error}). Install the system libraries that the README names, "
-                "or add --headless."
-            ) from error
         return Front(_in_window, shows_every_frame=True, needs_name_to_wait=False)
     if not headless:
         say("There is no display, so this runs headless. Ctrl-C stops it.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from deep2live.cli.common import STOP_SIGNALS, has_display
+from deep2live.cli.common import STOP_SIGNALS, has_display, needs_qt
 from deep2live.errors import InputError
 
 
@@ -22,10 +22,6 @@ def view(
         raise InputError(f"{session} does not exist. Check the path.")
     if not has_display():
         raise InputError("There is no display for a window. Try `deep2live inspect` or `export`.")
-    try:
+    with needs_qt():
         from deep2live.gui.viewer import run_viewer
-    except ImportError as error:
-        raise InputError(
-            f"Qt did not load ({error}). Install the system libraries that the README names."
-        ) from error
     run_viewer(session, STOP_SIGNALS)

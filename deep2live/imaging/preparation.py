@@ -6,15 +6,13 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
-import numpy as np
-
 from deep2live.calibration.calibration import Calibration
-from deep2live.calibration.order import PatternMatcher
 from deep2live.calibration.patterns import DmdPatterns
 from deep2live.errors import RigError
 from deep2live.hardware.rig import Rig
 from deep2live.hardware.state import NO_SHUTTER, CameraChange, Channel, Exposures, Step
 from deep2live.imaging import preflight, ring
+from deep2live.imaging.compiling import OnProgress, load_kernels
 from deep2live.imaging.feeds import ReplayFeed, RigFeed
 from deep2live.imaging.image_makers import build_stack_method, build_viewing
 from deep2live.imaging.plan import Plan
@@ -57,12 +55,10 @@ def prepare(source: Rig | Replay, settings: Settings, earlier: Prepared | None =
         raise
 
 
-def load_libraries() -> None:
+def load_libraries(on_compiling: OnProgress = lambda *_: None) -> None:
     """Do what `prepare` would otherwise begin only once the rig has connected."""
+    load_kernels(on_compiling)
     import_module("deep2live.reconstruction.backends.onnx_cpu")
-    burst = np.random.default_rng(0).integers(100, size=(8, 32, 32), dtype=np.uint16)
-    calibration = Calibration(burst.astype(np.float32), np.zeros((32, 32), np.float32))
-    PatternMatcher(calibration).warm_up(burst)  # the first kernel starts numba, which is slow
 
 
 def _prepare_rig(rig: Rig, settings: Settings, earlier: Prepared | None) -> Prepared:
