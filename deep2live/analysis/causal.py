@@ -1,11 +1,10 @@
 """The fit of `analyse`, made to run on each frame as it arrives."""
 
-from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 
-from deep2live.analysis.alignment import Aligner, Places, RawBurst, stretches_of
+from deep2live.analysis.alignment import Aligner, RawBurst
 from deep2live.analysis.cell_finder import find_cells
 from deep2live.analysis.field import Field
 from deep2live.analysis.frame_fit import FrameFit
@@ -29,8 +28,7 @@ class LearntField:
         assert engine.front_end is not None
         self.front_end = front_end = engine.front_end
         self.aligner = aligner = Aligner(front_end, bursts.__getitem__, len(bursts))
-        stretches = stretches_of(front_end, len(bursts))
-        places = Places.joined([aligner.locate(bursts[s.start : s.stop]) for s in stretches])
+        places = aligner.locate_all()
         placed = [places.of(index, burst.frames, front_end) for index, burst in enumerate(bursts)]
         self.bursts = list(filter(None, placed))
         pool = Pool.of(self.bursts, cell_px)
@@ -53,7 +51,7 @@ class LearntField:
 
 
 class CausalFit:
-    """Call `step` with each frame in turn, from one thread."""
+    """Call `step` with the frames in turn, from one thread."""
 
     def __init__(self, learnt: LearntField, regions: Regions) -> None:
         self._learnt = learnt
@@ -68,29 +66,37 @@ class CausalFit:
         dark = dark_level(learnt.result.image)
         self.resting = np.array([resting_level(trace, dark) for trace in traces.T])
         self._shift_px = np.zeros(2)
-        self._recent: deque[Frames] = deque()
+        self._recent: list[Frames] = []
         last = learnt.bursts[-1]
-        self.step(last.frames[-1], int(last.order[-1]))  # so that nothing is left to compile
+        self.step(last.frames[-1:], last.order[-1:])  # so that nothing is left to compile
 
-    def step(self, frame: Array, pattern: int, frames_since_last: float = 1) -> tuple[Array, Array]:
-        """Each region's fluorescence, and where the tissue is (y, x)."""
+    def step(self, frames: Array, order: Array, skipped_frames: int = 0) -> tuple[Array, Array]:
+        """Fit consecutive frames, lit by the patterns `order`. Several at once cost less each.
+
+        Returns the fluorescence (frame, region), and where the tissue is (frame, y and x).
+        """
         learnt = self._learnt
-        locator, tracker = learnt.front_end.locator, learnt.aligner.tracker
-        frames, order, patterns = frame[None], np.array([pattern]), learnt.aligner.survey.fit
+        locator, patterns = learnt.front_end.locator, learnt.aligner.survey.fit
         sites = detail(frames, learnt.dark, locator.layout)
-        self._recent.append(Frames(sites, locator.in_tissue(order, patterns), locator.layout))
-        self._shift_px = tracker.next_px(self._recent[-1], self._shift_px)
-        if len(self._recent) == _CHECKED_FRAMES:
+        shifts_px = self._follow(Frames(sites, locator.in_tissue(order, patterns), locator.layout))
+        whole_px = np.rint(shifts_px)
+        moved = learnt.front_end.moved_back(frames, learnt.dark, order, whole_px, patterns.shift_px)
+        first, *later = self._fit.evidence(moved, whole_px)
+        rows = [self._fluorescence(first, 1 + skipped_frames)]
+        rows += [self._fluorescence(evidence, 1) for evidence in later]
+        return np.array(rows), shifts_px
+
+    def _follow(self, frames: Frames) -> Array:
+        tracker = self._learnt.aligner.tracker
+        shifts_px = tracker.next_px(frames, self._shift_px)
+        self._recent.append(frames)
+        if sum(len(part.detail) for part in self._recent) >= _CHECKED_FRAMES:
             place_px = tracker.place_px(Frames.joined(self._recent))
-            if abs(place_px - self._shift_px).max() > _LOST_PX:
-                self._shift_px = tracker.next_px(self._recent[-1], place_px)
+            if abs(place_px - shifts_px[-1]).max() > _LOST_PX:
+                shifts_px = tracker.next_px(frames, place_px)
             self._recent.clear()
-        shifts_px = np.rint(self._shift_px)[None]
-        moved = learnt.front_end.moved_back(
-            frames, learnt.dark, order, shifts_px, patterns.shift_px
-        )
-        evidence = self._fit.evidence(moved, shifts_px)[0]
-        return self._fluorescence(evidence, frames_since_last), self._shift_px
+        self._shift_px = shifts_px[-1]
+        return shifts_px
 
     def _fluorescence(self, evidence: Array, frames_since_last: float) -> Array:
         terms = self._filter.step(evidence, frames_since_last)

@@ -19,6 +19,7 @@ _FINE_SITE_PX = 2
 _COARSE_SITE_PX = 4
 _REACH_SITES = 3  # around the place where a frame is expected
 _PLACED_TOGETHER = 32  # frames
+_MATCHED_TOGETHER = 8  # frames
 _FAR_LOG_ODDS = 25.0  # that a place far from the reference needs over the best near one
 _ROUNDS = 2  # of placing the sample and making a better reference of it
 _CLEAR_PX = 0.7  # with less shot noise than this, each frame's own peak can be believed
@@ -119,13 +120,25 @@ class Tracker:
         """Roughly where a few frames lie together, wherever that is."""
         return self._place(frames.halved) * float(_COARSE_SITE_PX)
 
-    def next_px(self, frame: Frames, last_px: Array) -> Array:
-        """Where one frame lies, from itself and the place of the one before it."""
-        if not can_be_followed(frame.layout):
-            return last_px
-        evidence = self._evidence(frame, last_px[None])
-        places_px, _ = evidence.posterior(last_px[None], np.full(2, (2 * self.step_px) ** 2))
-        return np.asarray(places_px[0])
+    def next_px(self, frames: Frames, last_px: Array) -> Array:
+        """Where each frame lies (frame, y and x), from itself and the place of the one before."""
+        count = len(frames.detail)
+        if not can_be_followed(frames.layout):
+            return np.tile(last_px, (count, 1))
+        places_px: list[Array] = []
+        variance_px2 = np.full(2, (2 * self.step_px) ** 2)
+        while len(places_px) < count:
+            # Frames are matched together, which is quicker, for as long as the tissue stays near.
+            near_px = last_px
+            part = frames.part(slice(len(places_px), len(places_px) + _MATCHED_TOGETHER))
+            evidence = self._evidence(part, np.tile(near_px, (len(part.detail), 1)))
+            for likelihood, grid_px in zip(evidence.likelihood, evidence.places_px, strict=True):
+                own = PlaceEvidence(likelihood[None], grid_px[None])
+                last_px = own.posterior(last_px[None], variance_px2)[0][0]
+                places_px.append(last_px)
+                if abs(last_px - near_px).max() > _FINE_SITE_PX:
+                    break
+        return np.array(places_px)
 
     def _evidence(self, frames: Frames, near_px: Array) -> PlaceEvidence:
         near = near_px.clip(-self.furthest_px, self.furthest_px) / _FINE_SITE_PX

@@ -1,7 +1,9 @@
 """Live reconstruction. It jumps to the newest frames when it falls behind."""
 
 import math
+import statistics
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -17,6 +19,10 @@ from deep2live.storage.session_format import BurstRecord, middle_s
 _MIN_REFRESH_S = 1 / 70
 _QUICK_ENOUGH_BURST_S = 1 / 30  # such bursts refresh the view by themselves
 _TOO_SLOW_TO_SLIDE_S = 0.1
+_SLIDE_MARGIN = 1.5  # on the time that an image between bursts is expected to take
+_STALE_S = 0.3  # a burst that has waited longer is skipped for a newer one
+_OVERLOADED_REFRESH_S = 1 / 20
+_RECENT_IMAGES = 9
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,9 @@ class Follower:
         self.failure: Exception | None = None  # if the latest image could not be made
         self._next_burst = self._frames_seen = self._offset = 0
         self._held: tuple[SlidingBurst, BurstRecord, int] | None = None
+        self._recent_s: deque[float] = deque(maxlen=_RECENT_IMAGES)  # that images took
+        self._image_s = 0.0  # the median of those
+        self._frame_s = math.inf  # between the frames of the latest burst
         self.skipped_bursts = 0
 
     def run(self) -> None:
@@ -76,24 +85,49 @@ class Follower:
             began_s = now_s()
             try:
                 if ring.checked_count > self._next_burst:
-                    self._take_burst(ring.checked_count - 1)
+                    self._take_burst(self._oldest_fresh_burst())
+                    # When bursts are skipped in any case, the recorder needs the time more.
+                    refresh_s = _OVERLOADED_REFRESH_S if self._is_overloaded() else 0
                 elif ring.checking_ended:
                     return
                 else:
                     self._slide()
-                    time.sleep(max(began_s + _MIN_REFRESH_S - now_s(), 0))
+                    refresh_s = _MIN_REFRESH_S
             except Exception as error:  # the frames go on being recorded
                 self._warn("An image could not be made", error)
                 self._held = None
                 self.failure = error
-            if now_s() - began_s > _TOO_SLOW_TO_SLIDE_S:
+                continue
+            took_s = now_s() - began_s
+            self._recent_s.append(took_s)
+            self._image_s = statistics.median(self._recent_s)
+            if took_s > _TOO_SLOW_TO_SLIDE_S:
                 self._held = None  # leave the time to the next whole burst
+            if took_s < refresh_s:
+                time.sleep(refresh_s - took_s)
+
+    def _is_overloaded(self) -> bool:
+        """Whether an image usually takes longer than a burst lasts."""
+        return self._image_s > self._frame_s * self._ring.burst_length
+
+    def _oldest_fresh_burst(self) -> int:
+        """The newest, unless a brief hold-up has left patterned ones that can be made up."""
+        ring = self._ring
+        burst = ring.checked_count - 1
+        if ring.burst_length > 1 and not self._is_overloaded():
+            while burst > self._next_burst and not ring.frames.overwritten(burst - 1):
+                if now_s() - ring.view(burst - 1)[1]["pushed_s"][-1] > _STALE_S:
+                    break
+                burst -= 1
+        return burst
 
     def _can_slide(self) -> bool:
+        """Not if that would keep the next whole burst waiting."""
         ring = self._ring
+        frames_left = (self._next_burst + 1) * ring.burst_length - ring.frame_count
         return (
             self._held is not None
-            and ring.burst_count == self._next_burst
+            and frames_left * self._frame_s > _SLIDE_MARGIN * self._image_s
             and ring.frame_count > self._frames_seen
         )
 
@@ -110,9 +144,9 @@ class Follower:
         self._offset = int(record.order[-1] - facts["pattern"][-1])
         held = window, record, int(facts["source_burst"][-1])
         self._show(held, frames, facts, (burst + 1) * length)
-        is_long = np.ptp(record.time_s) > _QUICK_ENOUGH_BURST_S
-        if self._sliding and is_long:
-            window.frames = frames.copy()  # the image has been given the others
+        span_s = float(np.ptp(record.time_s))
+        self._frame_s = span_s / (length - 1) if length > 1 else math.inf
+        if self._sliding and span_s > _QUICK_ENOUGH_BURST_S:
             self._held = held
 
     def _slide(self) -> None:
@@ -121,6 +155,8 @@ class Follower:
         end = min(ring.frame_count, first + length - 1)  # the last frame comes with its burst
         piece = ring.copy(self._next_burst, self._frames_seen - first, end - first)
         if piece is not None and self._held is not None and len(piece[0]):
+            if self._frames_seen == first:  # the whole burst's image has been given its frames
+                self._held[0].frames = self._held[0].frames.copy()
             for frame, pattern in zip(piece[0], piece[1]["pattern"], strict=True):
                 if pattern >= 0:
                     self._held[0].replace(frame, (pattern + self._offset) % length)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from itertools import count
+from itertools import compress, count
 from typing import TYPE_CHECKING
 
 from deep2live.analysis.alignment import RawBurst, sample_size
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from deep2live.analysis.causal import CausalFit, LearntField
 
 _LOOK_EVERY_S = 0.1
-_BACKLOG_FRAMES = 16  # with more waiting, it jumps to the newest
+# With more frames waiting than both of these allow, the fit jumps to the newest.
+_BACKLOG_FRAMES = 16
+_BACKLOG_S = 0.3
 _LONGEST_LEARNING_S = 20
 
 
@@ -75,7 +77,10 @@ class LiveCells:
         self._prepared = prepared
         self._analysis = analysis
         self._warn = warn
-        self.subscribers = Subscribers[FrameSample](on_failed_subscriber, _BACKLOG_FRAMES)
+        frame_s = prepared.extent.burst_s / prepared.pattern_count
+        self._backlog_frames = max(int(_BACKLOG_S / frame_s), _BACKLOG_FRAMES)
+        self.subscribers = Subscribers[FrameSample](on_failed_subscriber, self._backlog_frames)
+        self.traced_frames = self.untraced_frames = 0
         self._fitted: _Fitted | None = None
         self._ended = threading.Event()
         self._lock = threading.Lock()
@@ -118,47 +123,57 @@ class LiveCells:
 
     def _follow(self) -> None:
         ring, analysis = self._ring, self._analysis
-        last = -1
-        while not ring.writing_ended or (self._fitted and last + 1 < ring.frame_count):
+        due = 0  # the first frame that has not been looked at
+        while not ring.writing_ended or (self._fitted and due < ring.frame_count):
             if (fitted := self._fitted) is None:
                 self._ended.wait(_LOOK_EVERY_S / 4)
-                last = ring.frame_count - 1
+                due = ring.frame_count
                 continue
             with ring.changed:
-                if ring.frame_count <= last + 1 and not ring.writing_ended:
+                if ring.frame_count <= due and not ring.writing_ended:
                     ring.changed.wait(_LOOK_EVERY_S)
-            newest = ring.frame_count - 1
-            if newest <= last:
+            if (end := ring.frame_count) <= due:
                 continue
-            frame = newest if newest - last > _BACKLOG_FRAMES else last + 1
-            is_current = analysis.trace_frames and fitted.field_number == analysis.field_number
-            if is_current and (sample := self._sample(fitted, frame, frame - last)):
-                self.subscribers.put(sample)
-                analysis.add_frame(fitted.rois, sample.time_s, sample.fluorescence)
-            last = frame
+            first = end - 1 if end - due > self._backlog_frames else due
+            burst_end = (first // ring.burst_length + 1) * ring.burst_length
+            frames = range(first, min(end, burst_end))
+            if analysis.trace_frames and fitted.field_number == analysis.field_number:
+                samples = self._samples(fitted, frames, first - due)
+                for sample in samples:
+                    self.subscribers.put(sample)
+                    analysis.add_frame(fitted.rois, sample.time_s, sample.fluorescence)
+                self.traced_frames += len(samples)
+                self.untraced_frames += first - due
+            due = frames.stop
 
-    def _sample(self, fitted: _Fitted, frame: int, frames_since_last: int) -> FrameSample | None:
+    def _samples(self, fitted: _Fitted, frames: range, skipped_frames: int) -> list[FrameSample]:
+        """Of consecutive frames of one burst."""
         ring = self._ring
-        burst, within = divmod(frame, ring.burst_length)
-        piece = ring.copy(burst, within, within + 1)
-        if piece is None or (facts := piece[1][0])["pattern"] < 0:
-            return None
+        burst, within = divmod(frames.start, ring.burst_length)
+        piece = ring.copy(burst, within, within + len(frames))
+        if piece is None or not (is_lit := piece[1]["pattern"] >= 0).any():
+            return []
+        pixels, facts = piece if is_lit.all() else (piece[0][is_lit], piece[1][is_lit])
         # The frame count gives the pattern, but for any slip that the latest check has found.
         checked, slip = ring.checked_count - 1, 0
         if (record := ring.record(checked)) is not None:
             slip = record.order[-1] - ring.view(checked)[1]["pattern"][-1]
-        pattern = int(facts["pattern"] + slip) % ring.burst_length
-        fluorescence, shift_px = fitted.fit.step(piece[0][0], pattern, frames_since_last)
-        shift_y, shift_x = (shift_px + fitted.offset_px).tolist()
-        return FrameSample(
-            frame=frame,
-            time_s=float(facts["time_s"]),
-            captured_s=float(facts["pushed_s"]),
-            shift_px=(shift_y, shift_x),
-            names=fitted.names,
-            fluorescence=fluorescence,
-            df_over_f=fluorescence / fitted.fit.resting - 1,
-        )
+        order = (facts["pattern"] + slip) % ring.burst_length
+        fluorescence, shifts_px = fitted.fit.step(pixels, order, skipped_frames)
+        changes = fluorescence / fitted.fit.resting - 1
+        places_px = (shifts_px + fitted.offset_px).tolist()
+        return [
+            FrameSample(
+                frame=frame,
+                time_s=float(facts["time_s"][row]),
+                captured_s=float(facts["pushed_s"][row]),
+                shift_px=tuple(places_px[row]),
+                names=fitted.names,
+                fluorescence=fluorescence[row],
+                df_over_f=changes[row],
+            )
+            for row, frame in enumerate(compress(frames, is_lit))
+        ]
 
     def _keep_learning(self) -> None:
         analysis = self._analysis

@@ -32,7 +32,7 @@ _LAST_IMAGES_S = 1.5  # of the 5 s that Windows gives a program to close in
 
 
 class Owner(Protocol):
-    """The run, as a recorder sees it."""
+    """The run's supervisor, as a recorder sees it."""
 
     journal: Journal
     analysis: LiveAnalysis

@@ -1,34 +1,28 @@
-"""One run: its states, its threads, and how it stops."""
+"""One run, as a user's program and the window work it."""
 
 import logging
 import math
-import threading
 from collections.abc import Callable, Iterator
 from enum import Enum
 from pathlib import Path
 from typing import Self
 
-from deep2live import windows
 from deep2live.analysis.cell_finder import USUAL_CELL_UM
 from deep2live.analysis.traces import Roi
 from deep2live.clock import now_s
-from deep2live.errors import ImageError, InputError, RigError, ShutterError
-from deep2live.imaging.checker import Checker
+from deep2live.errors import InputError, ShutterError
 from deep2live.imaging.feeds import RIG_SOURCE
-from deep2live.imaging.follower import Follower, LiveImage
+from deep2live.imaging.follower import LiveImage
 from deep2live.imaging.journal import Journal
 from deep2live.imaging.live_analysis import LiveAnalysis
-from deep2live.imaging.live_cells import FrameSample, LiveCells
+from deep2live.imaging.live_cells import FrameSample
 from deep2live.imaging.prepared import Prepared
-from deep2live.imaging.recording import Recordings
-from deep2live.imaging.ring import Ring
 from deep2live.imaging.session_images import Volume
-from deep2live.imaging.status import RateMeter, Status, pattern_drift_px
-from deep2live.imaging.subscribers import Inbox, Subscribers
+from deep2live.imaging.status import Status
+from deep2live.imaging.supervisor import Supervisor
 from deep2live.storage.annotations import Event
 
 MAX_CORRECTION_UM = 5.0
-_TICK_S = 0.05
 _FURTHEST_AHEAD_S = 86_400
 
 
@@ -46,72 +40,26 @@ class Run:
 
     Iterate over it for its images, and use its methods to record, to mark events and to work the
     rig. Leaving its `with` block turns the light off, closes its sessions and raises any error.
-
-    Attributes:
-        latest: The newest image, or None before the first.
-        error: What ended the run, if that was an error.
-        warning: The latest fault that the run has outlived, or an empty text.
-        journal: The run's log, whose file is `journal.path`.
     """
 
     def __init__(self, prepared: Prepared, analysis: LiveAnalysis | None = None) -> None:
         self.prepared = prepared
         self.plan = prepared.plan
         self.analysis = analysis or LiveAnalysis()
-        self.journal = Journal()
-        self.latest: LiveImage | None = None
-        self.error: Exception | None = None
-        self.warning = ""
-        self._warned: set[str] = set()
-        self._done = threading.Event()
-        self._inbox = Inbox[LiveImage]()
-        self._subscribers = Subscribers[LiveImage](self._note_failed_subscriber)
-        self._rate = RateMeter()
-        self._delay_ms = 0.0
-        self._timed_out = False
-        self._attended_s = now_s()  # when a preview was last of any use
-        self.journal.note(f"Starting: {prepared.info.model_dump_json(exclude={'started'})}")
+        journal = Journal()
+        journal.note(f"Starting: {prepared.info.model_dump_json(exclude={'started'})}")
         try:
-            self._assemble()
+            self._supervisor = supervisor = Supervisor(prepared, self.analysis, journal)
+            self._ring = supervisor.ring
+            self._feed = supervisor.feed
+            self._recordings = supervisor.recordings
+            self.cells = supervisor.cells
             if prepared.settings.output is not None:
                 self.record(prepared.settings.output)
         except BaseException as error:
-            self.journal.log(logging.INFO, f"The run did not start. {error}", error)
+            journal.log(logging.INFO, f"The run did not start. {error}", error)
             raise
-        self.analysis.restart(prepared.reconstructor)
-        if not self._feed.keeps_reference:
-            self.analysis.forget_reference()
-        windows.register_exit(self.finish)
-        self._spawn("supervisor", self._supervise)
-
-    def _assemble(self) -> None:
-        prepared = self.prepared
-        self._ring = ring = Ring(
-            prepared.ring_bursts, prepared.pattern_count, prepared.camera.shape
-        )
-        self._feed = feed = prepared.new_feed()
-        self._recordings = Recordings(self, prepared, ring, feed)
-        self._checker = Checker(
-            ring,
-            prepared.viewing.matcher,
-            feed.rearm_dmd,
-            self.fail,
-            self.warn,
-            restarts=prepared.restarts_dmd,
-        )
-        self._follower = Follower(
-            ring,
-            prepared.reconstructor,
-            self._deliver,
-            self.warn,
-            prepared.camera.saturation_counts,
-            sliding=prepared.settings.every_frame
-            and prepared.one_plane
-            and not prepared.unpatterned,
-        )
-        self.cells = LiveCells(
-            ring, prepared, self.analysis, self.warn, self._note_failed_subscriber
-        )
+        supervisor.start()
 
     def __enter__(self) -> Self:
         return self
@@ -123,7 +71,7 @@ class Run:
 
     def __iter__(self) -> Iterator[LiveImage]:
         """Give each image until the run ends. A loop that falls behind skips to recent ones."""
-        return iter(self._inbox)
+        return iter(self._supervisor.inbox)
 
     def subscribe(self, callback: Callable[[LiveImage], object]) -> None:
         """Have a function called with each image, on a thread of its own.
@@ -134,7 +82,7 @@ class Run:
         No call begins after a stop or the end of the run. An exception in it is logged, and the
         run goes on.
         """
-        self._subscribers.add(callback)
+        self._supervisor.subscribers.add(callback)
 
     def find_cells(self, cell_um: float = USUAL_CELL_UM) -> list[Roi]:
         """Watch for about ten seconds, find the cells, and from then on trace them in each frame.
@@ -158,9 +106,29 @@ class Run:
         self.cells.subscribers.add(callback)
 
     @property
+    def latest(self) -> LiveImage | None:
+        """The newest image, or None before the first."""
+        return self._supervisor.latest
+
+    @property
+    def error(self) -> Exception | None:
+        """What ended the run, if that was an error."""
+        return self._supervisor.error
+
+    @property
+    def warning(self) -> str:
+        """The latest fault that the run has outlived, or an empty text."""
+        return self._supervisor.warning
+
+    @property
+    def journal(self) -> Journal:
+        """The run's log, whose file is `journal.path`."""
+        return self._supervisor.journal
+
+    @property
     def state(self) -> State:
         """Whether the run is previewing, recording, closing or ended."""
-        if self._done.is_set():
+        if self._supervisor.done.is_set():
             return State.ENDED
         if self._ring.writing_ended:
             return State.CLOSING
@@ -194,8 +162,7 @@ class Run:
     @property
     def reached_limit(self) -> bool:
         """Whether the run has taken all the bursts, or lasted as long, as was asked for."""
-        limit = self.prepared.extent.burst_count or math.inf
-        return self._timed_out or self._ring.burst_count >= limit
+        return self._supervisor.limits.is_reached(self._ring.burst_count)
 
     @property
     def time_s(self) -> float:
@@ -244,7 +211,7 @@ class Run:
             raise InputError("The laser's power is locked while following a plan.")
         label = f"power {self._feed.set_power(power)}"
         self._note_change(label)
-        self._attended_s = now_s()
+        self._supervisor.limits.notice_use()
         self.journal.note(f"Set the laser's {label}.")
 
     def set_output(self, name: str, on: bool, time_s: float | None = None) -> None:
@@ -299,7 +266,7 @@ class Run:
                 "step. Take a smaller step, or end the recording."
             )
         self._feed.jog(axis, step_um)
-        self._attended_s = now_s()
+        self._supervisor.limits.notice_use()
         self.journal.note(f"Moved {axis} by {step_um:g} µm.")
         if correcting:
             self._note_change(f"focus {step_um:+.2f} µm")
@@ -311,21 +278,11 @@ class Run:
 
     def stop(self) -> None:
         """Close the shutter now, and end the run. Any thread or signal handler may call this."""
-        self.cells.subscribers.silence()
-        self._subscribers.silence()
-        self._feed.stop()
+        self._supervisor.stop()
 
     def finish(self) -> None:
         """Stop, and wait until every session is closed. Ctrl-C takes effect only after that."""
-        interrupt = None
-        while self.running:
-            try:
-                self.stop()
-                self._done.wait()
-            except KeyboardInterrupt as error:
-                interrupt = error
-        if interrupt is not None:
-            raise interrupt
+        self._supervisor.finish()
 
     def wait(self, timeout_s: float | None = None) -> bool:
         """Wait for the run to end, and raise the error that ended it, if there was one.
@@ -339,7 +296,7 @@ class Run:
         deadline_s = math.inf if timeout_s is None else now_s() + timeout_s
         # In steps, because Windows delivers Ctrl-C only between waits.
         while self.running and (left_s := deadline_s - now_s()) > 0:
-            self._done.wait(min(left_s, 0.1))
+            self._supervisor.done.wait(min(left_s, 0.1))
         ended = not self.running
         if ended and self.error is not None:
             raise self.error
@@ -347,119 +304,8 @@ class Run:
 
     def status(self) -> Status:
         """Say how the run is going: its frame rate, its buffer, and what was lost or flagged."""
-        return Status(
-            frames_per_s=self._rate.frames_per_s,
-            bursts=self._ring.burst_count,
-            recorded_bursts=self._recordings.burst_count,
-            buffer_fill=self._ring.frames.fill,
-            lost_frames=self._feed.lost_frames + self._checker.lost_frames,
-            flagged_bursts=self._checker.flagged_count,
-            skipped_bursts=self._follower.skipped_bursts,
-            delay_ms=self._delay_ms,
-            drift_px=pattern_drift_px(self.latest),
-        )
+        return self._supervisor.status()
 
     def fail(self, error: Exception) -> None:
-        """End the run. The first error is kept, but nothing matters more than the shutter."""
-        if self.error is None or isinstance(error, ShutterError):
-            self.error = error
-        self.stop()
-        self.journal.log(logging.INFO, f"The run failed. {error}", error)
-
-    def warn(self, fact: str, error: Exception) -> None:
-        """Report a fault that costs no frame, once."""
-        self.warning = f"{fact} ({error!r})."
-        if fact not in self._warned:
-            self._warned.add(fact)
-            self.journal.log(logging.INFO, fact, error)
-            self.journal.log(logging.WARNING, f"{self.warning} Raw frames are not affected.")
-
-    def _note_failed_subscriber(self, error: Exception) -> None:
-        self.journal.log(logging.ERROR, "A subscriber failed; the run goes on.", error)
-
-    def _deliver(self, image: LiveImage) -> None:
-        try:
-            image = self.analysis.process(image, one_plane=self.prepared.one_plane)
-        except Exception as error:
-            self.warn("An image could not be analysed", error)
-        self.latest = image
-        self._delay_ms = 1000 * (now_s() - image.captured_s)
-        self._inbox.put(image)
-        self._subscribers.put(image)
-        if image.whole_burst:
-            self._recordings.offer(image)
-
-    def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
-        def guarded() -> None:
-            try:
-                work()
-            except Exception as error:
-                self.fail(error)
-
-        # Daemons, so that a script can end; `finish` is what waits for the data.
-        thread = threading.Thread(target=guarded, name=name, daemon=True)
-        thread.start()
-        return thread
-
-    @windows.keeping_awake()
-    def _supervise(self) -> None:
-        try:
-            checker = self._spawn("checker", self._checker.run)
-            follower = self._spawn("follower", self._follower.run)
-            cells = self._spawn("cells", self.cells.run)
-            capture = self._spawn(
-                "capture",
-                lambda: self._feed.deliver(self._ring, self.journal, self._recordings.note),
-            )
-            while capture.is_alive():
-                self._rate.observe(self._ring)
-                self._feed.show_recording(self.recording)
-                self._enforce_limits()
-                capture.join(_TICK_S)
-            self._recordings.end_capture()
-            checker.join()
-            self._ring.end_checking()
-            follower.join()
-            cells.join()
-        finally:
-            self._close()
-
-    def _enforce_limits(self) -> None:
-        settings, time_s = self.prepared.settings, now_s()
-        began_s, recorded_s = self._feed.began_s, self._recordings.first_began_s
-        armed = settings.pre_trigger_s > 0 and recorded_s is None
-        if began_s is None or self.error is not None:
-            self._attended_s = time_s  # the light has not been on
-            return
-        if settings.duration_s and not armed:
-            start_s = max(began_s, recorded_s or 0) if settings.pre_trigger_s else began_s
-            if time_s - start_s >= settings.duration_s:
-                self._timed_out = True
-                self.stop()
-        if self.recording or (settings.has_limit and not armed):
-            self._attended_s = time_s
-        elif time_s - self._attended_s > self.prepared.max_preview_s:
-            self.fail(
-                RigError(
-                    f"The light was on for {self.prepared.max_preview_s:g} s with nothing recorded "
-                    "or moved, so it was turned off. Start again, or raise shutter.max_preview_s."
-                )
-            )
-        if (failure := self._follower.failure) is not None and not self.recording:
-            self.fail(ImageError(f"No image can be made ({failure!r}), so the preview has ended."))
-
-    def _close(self) -> None:
-        try:
-            self._feed.stop()
-            self._feed.show_recording(False)
-            self._recordings.end_capture()
-            self._ring.end_checking()
-            self._subscribers.end()
-            image_error = self._recordings.await_closing()
-            self.error = self.error or image_error
-            self._subscribers.await_return()
-            self.journal.note(f"Ended: {self.status()}")
-        finally:
-            windows.unregister_exit(self.finish)
-            self._done.set()
-            self._inbox.end()
+        """End the run with an error, which `wait` and the end of its `with` block then raise."""
+        self._supervisor.fail(error)

@@ -25,6 +25,9 @@ class Status:
         flagged_bursts: How many bursts had their patterns out of step.
         skipped_bursts: How many bursts were not shown because the PC was busy. They are still
             recorded.
+        traced_frames: In how many frames the cells have been measured.
+        untraced_frames: How many frames the cells' live traces left out because the PC was busy.
+            They are still recorded, and the session's own traces have them.
         delay_ms: The time from the latest image's last frame reaching the PC to that image.
         drift_px: How far the patterns lie from their calibration, in the latest image.
     """
@@ -36,6 +39,8 @@ class Status:
     lost_frames: int
     flagged_bursts: int
     skipped_bursts: int
+    traced_frames: int
+    untraced_frames: int
     delay_ms: float
     drift_px: float
 

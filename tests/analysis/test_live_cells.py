@@ -12,14 +12,16 @@ import cortex
 from helpers import recorded_by, small_profile, start, wait_until
 
 
-def test_the_causal_fit_follows_cells_and_motion_that_it_has_not_seen():
+@pytest.mark.parametrize("frames_at_once", [1, 32])
+def test_the_causal_fit_follows_cells_and_motion_that_it_has_not_seen(frames_at_once):
     film = cortex.film(2, 36, seed=1)
     bursts = [alignment.RawBurst(f, np.arange(32)) for f in np.split(film.frames[:384], 12)]
     learnt = LearntField(deep2live.Reconstructor(film.calibration), bursts, 18)
     start_px = film.path_px[:384].mean(axis=0)
     fit = CausalFit(learnt, Regions.from_labels(film.labels).moved(start_px))
-    steps = [fit.step(frame, index % 32) for index, frame in enumerate(film.frames[384:])]
-    traces, shifts_px = map(np.array, zip(*steps, strict=True))
+    parts = np.arange(384, len(film.frames)).reshape(-1, frames_at_once)
+    steps = [fit.step(film.frames[part], part % 32) for part in parts]
+    traces, shifts_px = map(np.concatenate, zip(*steps, strict=True))
     firing = slice(cortex.STEPPING + 1, None)
     assert np.median(cortex.correlations(traces[:, firing], film.traces[384:, firing])) > 0.9
     assert np.sqrt(((shifts_px + start_px - film.path_px[384:]) ** 2).sum(axis=1).mean()) < 0.8

@@ -1,6 +1,5 @@
 """What a run outlives, and what it leaves behind."""
 
-import json
 import os
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from deep2live.imaging.run import Run, State
 from deep2live.imaging.settings import Settings
 from deep2live.reconstruction.reconstructor import Reconstructor
 
-from helpers import cli, command_line, recorded_by, small_profile, start, wait_until
+from helpers import Table, command_line, recorded_by, small_profile, start
 
 
 def test_a_failing_network_ends_a_preview_but_not_a_recording(rig, tmp_path, monkeypatch):
@@ -53,8 +52,8 @@ def test_no_subscriber_is_called_after_the_end_or_after_a_stop(rig):
     run = Run(prepared)
     run.subscribe(lambda _: states.append(run.state) or time.sleep(0.6))
     run.wait()
-    time.sleep(1)
-    assert states
+    time.sleep(0.7)
+    assert 0 < len(states) < 12
     assert State.ENDED not in states
 
     bursts = []
@@ -66,15 +65,13 @@ def test_no_subscriber_is_called_after_the_end_or_after_a_stop(rig):
 
 def test_a_forgotten_preview_goes_dark_but_a_recording_does_not(mock_rig, tmp_path):
     rig = mock_rig("shutter.max_preview_s = 1")
-    with start(rig, output=tmp_path / "s.zarr") as run:
-        assert not run.wait(2)
-        assert run.state is State.RECORDING
-        run.stop_recording()
-        wait_until(lambda: not run.running, 20)
-        assert not rig.lit
-        with pytest.raises(RigError, match="nothing recorded"):
-            run.wait()
-        run.error = None
+    run = start(rig, output=tmp_path / "s.zarr")
+    assert not run.wait(1.6)
+    assert run.state is State.RECORDING
+    run.stop_recording()
+    with pytest.raises(RigError, match="nothing recorded"):
+        run.wait(20)
+    assert not Table(rig).shutter_open
     assert open_session(tmp_path / "s.zarr").info.complete
 
 
@@ -129,14 +126,6 @@ def test_saturation_ends_a_run_on_a_camera_whose_gain_is_not_known(tmp_path):
         deep2live.live(profile, unpatterned=True, duration_s=30) as run,
     ):
         run.wait()
-
-
-def test_a_plan_without_a_name_is_recorded(tmp_path):
-    (tmp_path / "plan.yaml").write_text("z_plan: {range: 2, step: 2}")
-    options = "--rig", small_profile(tmp_path), "--plan", "plan.yaml", "--json"
-    (name,) = json.loads(cli("live", *options, cwd=tmp_path).stdout)["sessions"]
-    assert name.startswith("plan-")
-    assert open_session(tmp_path / name).burst_count == 2
 
 
 def test_a_duration_counts_from_enter(tmp_path):

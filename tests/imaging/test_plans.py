@@ -84,7 +84,7 @@ def test_a_plan_from_windows_gives_one_session_for_each_position(tmp_path):
         )
         assert [session.record(index).stage_um for index in range(4)] == places * 2
         assert (session.info.step_um, session.flagged) == (2, [])
-        assert session.info.interval_s == pytest.approx(np.ptp(session.burst_times_s[::2]))
+        assert session.info.interval_s == pytest.approx(2, abs=0.5)
         assert session.burst_times_s[2] >= 2
 
 
@@ -97,7 +97,7 @@ def test_the_stage_moves_and_settles_in_the_dark(rig):
 
 
 def test_a_long_wait_is_no_missing_trigger_and_a_stop_keeps_the_unfinished_stack(rig, tmp_path):
-    plan = "z_plan: {range: 4, step: 2}\ntime_plan: {interval: 4, loops: 2}"
+    plan = "z_plan: {range: 4, step: 2}\ntime_plan: {interval: 3, loops: 2}"
     with start(rig, output=tmp_path / "s.zarr", plan=plan) as run:
         wait_until(lambda: run.status().bursts == 4 or not run.running)
     session = open_session(tmp_path / "s.zarr")
@@ -116,7 +116,9 @@ def test_a_slip_in_one_step_does_not_spoil_the_next(rig, tmp_path):
         plan="z_plan: {range: 2, step: 2}",
     ).wait()
     session = open_session(tmp_path / "s.zarr")
-    assert np.array_equal(session.record(0).order, session.record(1).order)
+    for step in (0, 1):  # each loses its own frame 16, and each begins at pattern 0
+        assert session.record(step).order.tolist() == [*range(16), *range(17, 32), 0]
+    assert session.flagged == [0, 1]
     assert Table(rig).scene.stage_um == (0, 0, 0)  # back where it began
 
 

@@ -13,6 +13,7 @@ from deep2live.errors import Deep2LiveError, RigError, StorageError
 from deep2live.hardware.state import CameraChange
 from deep2live.imaging import ring, status
 from deep2live.imaging.preparation import prepare
+from deep2live.imaging.run import Run
 from deep2live.imaging.settings import Settings
 from deep2live.reconstruction.reconstructor import SlidingBurst
 from deep2live.simulation.evaluation import score
@@ -69,6 +70,16 @@ def test_bursts_that_the_display_skips_are_filled_in_exactly(rig, tmp_path, monk
     assert run.status().skipped_bursts > 0
     assert run.latest.burst == 9
     assert all(np.array_equal(session.image(i), offline(session.burst(i))) for i in range(10))
+
+
+def test_a_brief_hold_up_of_the_display_skips_no_burst(mock_rig, monkeypatch):
+    prepared = prepare(mock_rig(exposure_ms=3, Mode="prerendered"), Settings(bursts=12))
+    finish, pauses_s = SlidingBurst.reconstruct, iter([0] * 5 + [0.22])  # over two bursts long
+    monkeypatch.setattr(
+        SlidingBurst, "reconstruct", lambda self: time.sleep(next(pauses_s, 0)) or finish(self)
+    )
+    run = Run(prepared)
+    assert [image.burst for image in run][-6:] == [*range(6, 12)]
 
 
 @pytest.mark.parametrize(
@@ -161,6 +172,8 @@ def test_sustained_saturation_closes_the_shutter(rig, calibration, tmp_path, tru
     run = start(rig, calibration=calibration, output=tmp_path / "s.zarr")
     with pytest.raises(RigError, match="stayed saturated"):
         run.wait()
+    assert not Table(rig).shutter_open
+    assert np.ptp(open_session(tmp_path / "s.zarr").frame_times_s) < 2
     assert open_session(tmp_path / "s.zarr").record(0).saturated_share > 0.01
     assert "saturate" in status.warnings(run.latest)[0]
 
@@ -180,7 +193,8 @@ def test_a_stop_keeps_the_frames_of_the_unfinished_burst(rig, tmp_path, start_wa
     frames, patterns = session.leftover
     assert session.info.complete
     assert np.array_equal(frames, produced(rig)[32 : 32 + len(frames)])
-    assert patterns.tolist() == [*range(max(len(frames), 4))]
+    assert len(frames) >= 4
+    assert patterns.tolist() == [*range(len(frames))]
 
 
 def test_recording_starts_and_ends_during_a_preview(rig, tmp_path, start_watched):

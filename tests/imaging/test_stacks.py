@@ -12,6 +12,7 @@ from deep2live.errors import Deep2LiveError, RigError
 from deep2live.hardware.profile import DEVICE_CONFIGS
 from deep2live.simulation.evaluation import score
 from deep2live.sources.replay import Replay
+from deep2live.storage.summary import summarise
 
 from helpers import Table, cli, small_profile, start, wait_until
 
@@ -42,7 +43,7 @@ def test_a_stack_is_stored_raw_and_descattered(mock_rig, tmp_path, mode):
     assert score(stored[5], truth).psnr_db > score(raw[5] - 300.0, truth).psnr_db + 4
 
 
-def test_a_rig_without_a_dmd_takes_stacks_and_refuses_patterns(tmp_path):
+def test_a_rig_without_a_dmd_records_stacks_unasked_and_refuses_patterns(tmp_path):
     lines = (DEVICE_CONFIGS / "mock.cfg").read_text().splitlines()
     config, plan = tmp_path / "plain.cfg", tmp_path / "plan.yaml"
     config.write_text("\n".join(line for line in lines if "DMD" not in line))
@@ -50,10 +51,11 @@ def test_a_rig_without_a_dmd_takes_stacks_and_refuses_patterns(tmp_path):
     with pytest.raises(RigError, match="--unpatterned"), deep2live.live(config):
         pass
     options = "--rig", config, "--plan", plan, "--unpatterned", "--depth-sl", 0.5
-    cli("live", *options, "-o", tmp_path / "s.zarr")
-    summary = json.loads(cli("inspect", tmp_path / "s.zarr", "--json").stdout)
+    (name,) = json.loads(cli("live", *options, "--json", cwd=tmp_path).stdout)["sessions"]
+    assert name.startswith("plan-")
+    summary = summarise(tmp_path / name)
     assert (summary["bursts"], summary["reconstructed"], summary["plane_count"]) == (8, 8, 4)
-    assert open_session(tmp_path / "s.zarr").raw[1].max() > 1000
+    assert open_session(tmp_path / name).raw[1].max() > 1000
 
 
 def test_each_stack_of_a_time_lapse_is_ready_before_the_next(mock_rig, tmp_path):

@@ -62,7 +62,7 @@ def exported_events(session, folder):
 def test_twenty_triggered_trials_are_aligned_within_a_frame_in_csv_and_nwb(mock_rig, tmp_path):
     """The stimulus shines into the camera, so the frames themselves say when it came."""
     rig = mock_rig(LINES, exposure_ms=1000 * FRAME_S, SensorSize="64x48", DepthSL=1)
-    behaviour = wire(rig, 0.9, GLARE_COUNTS)
+    behaviour = wire(rig, 0.6, GLARE_COUNTS)
     stimulus = Pulse(output="stimulus", at_s=0.2, duration_s=0.06)
     run = start(
         rig,
@@ -137,12 +137,10 @@ def test_a_trial_waits_in_the_dark_for_an_input_whose_edges_hold_their_stated_pr
             assert not waiting.wait(1.7 if trigger == "camera" else 0)  # past the frame time-out
             assert not rig.lit
         assert waiting.status().bursts == 0
-    with start(rig, trigger="start", calibration=session.calibration) as waiting:
-        rig.call("lab:unplug_inputs")
-        wait_until(lambda: not waiting.running)
-        assert isinstance(waiting.error, RigError)
-        assert "start cannot be read (the port is gone)" in str(waiting.error)
-        waiting.error = None
+    waiting = start(rig, trigger="start", calibration=session.calibration)
+    rig.call("lab:unplug_inputs")
+    with pytest.raises(RigError, match=r"start cannot be read \(the port is gone\)"):
+        waiting.wait(20)
 
 
 def test_outputs_follow_python_a_schedule_and_the_recording_and_end_with_the_run(

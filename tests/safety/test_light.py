@@ -253,7 +253,7 @@ block = deep2live.live("rig.toml", output="s.zarr")
 run = block.__enter__()
 while run.status().recorded_bursts < 2:
     time.sleep(0.01)
-run._follower._deliver = lambda _: None  # so that the last images are made as Python exits
+run._supervisor._follower._deliver = lambda _: None  # the last images are made as Python exits
 while run.status().recorded_bursts < 5:
     time.sleep(0.01)
 """
