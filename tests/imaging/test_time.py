@@ -45,7 +45,9 @@ def test_live_stored_exported_and_replayed_times_agree(rig, tmp_path):
     with pynwb.NWBHDF5IO(tmp_path / "out.nwb") as io:
         assert np.array_equal(io.read().acquisition["Reconstruction"].timestamps[:], stored)
     with start(Replay(session, 4)) as replay:
-        assert all(image.time_s == stored[image.source_burst] for image in replay)
+        replayed = {image.source_burst: image.time_s for image in replay}
+    assert len(replayed) > 2
+    assert list(replayed.values()) == stored[list(replayed)].tolist()
     assert replay.latest.source_burst == len(stored) - 1
 
 
@@ -80,6 +82,14 @@ def test_a_slow_readout_sets_the_time_scale_and_a_late_frame_keeps_its_time(mock
     record = session.record(1)
     assert record.host_time_s[3] - record.time_s[3] > 0.025 + 0.05 + 0.07
     assert record.time_s[3] - record.time_s[2] == pytest.approx(0.1, abs=0.02)
+
+
+def test_a_hold_up_of_the_pc_leaves_no_gap_in_the_mock_cameras_times(mock_rig, tmp_path):
+    rig, faults = mock_rig(exposure_ms=30), {"late_frames_s": {10: 0.15}}
+    run = start(rig, faults=faults, pattern_count=8, bursts=3, output=tmp_path / "s.zarr")
+    record = recorded_by(run).record(1)
+    assert np.diff(record.host_time_s).max() > 0.15
+    assert np.diff(record.time_s) == pytest.approx(0.03, abs=0.005)
 
 
 @pytest.mark.parametrize("drift", [-1e-4, 0, 1e-4])

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from deep2live.arrays import Array, Counts, Shape, bin_mean
 from deep2live.clock import now_s
+from deep2live.hardware.mock.sensor_clock import SensorClock
 from deep2live.hardware.mock.table import OpticalTable
 from deep2live.hardware.python_devices import CameraDevice, sequence_was_stopped
 from deep2live.physics import anatomy
@@ -157,7 +158,7 @@ class MockCamera(CameraDevice):
                 if sequence_was_stopped():
                     return
                 time.sleep(0.001)
-        lost_s = 0.0  # in pre-rendering
+        clock = SensorClock(start_s, period_s)
         table.sequence_start_s = start_s
         # Each sequence meets the animal afresh, so runs can be repeated. Single frames follow on.
         first_s = self._next_single_s if n == 1 else 0.0
@@ -176,16 +177,14 @@ class MockCamera(CameraDevice):
                 exposure_number += 1
             lit = table.shutter_open and not (index == 0 and faults.dark_first_frame)
             lit = lit and now_s() >= table.filter_in_place_s
-            rendered_count = len(self._rendered)
+            rendered_count, began_s = len(self._rendered), now_s()
             frame = self.expose(lit, first_s + index * period_s, prerendered)
             if index + 1 not in faults.double_frames:
                 table.trigger()
             exposure_number += 1
-            # The sensor's clock tells the truth when simulating cannot keep up.
-            due_s = start_s + lost_s + (index + 1) * period_s
-            ready_s = max(due_s, now_s())
+            ready_s = clock.next_s(now_s() - began_s)
             if len(self._rendered) > rendered_count:  # no camera would make this up in a rush
-                lost_s += ready_s - due_s
+                clock.postpone_from(ready_s)
             if (wait_s := ready_s - now_s()) > 0:
                 time.sleep(wait_s)
             if index in faults.late_frames_s:
