@@ -1,6 +1,5 @@
 """How quickly cells are traced: live in every frame, and by `analyse`."""
 
-import math
 import subprocess
 import sys
 import tempfile
@@ -12,8 +11,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from deep2live.analysis.traces import Roi
-from deep2live.bench.recording import load_rig
+from deep2live.bench.mock_rig import cells_on_a_grid, load_rig
 from deep2live.bench.rows import Row
 from deep2live.clock import now_s
 from deep2live.errors import RigError
@@ -30,38 +28,37 @@ from deep2live.storage.calibration_file import save_calibration
 PIXEL_UM = 0.65
 
 
-def cells(folder: Path, side_px: int, burst_count: int, live_s: float) -> Iterator[Row]:
+def live_cells(folder: Path, side_px: int, counts: list[int], seconds: float) -> Iterator[Row]:
+    for count in counts:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            delays_ms, share = live_delays_ms(Path(scratch) / "s.zarr", side_px, count, seconds)
+        note = f"Median {np.median(delays_ms):.1f} ms; {share:.1%} of the frames."
+        work = f"Frame to {count} cells, 99th percentile"
+        yield Row(work, float(np.percentile(delays_ms, 99)), "ms", note=note)
+
+
+def analysing(folder: Path, side_px: int, burst_count: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        for count in (100, 1000) if live_s > 1 else (10,):
-            delays_ms, share = live_delays_ms(
-                Path(scratch) / f"{count}.zarr", side_px, count, live_s
-            )
-            note = f"Median {np.median(delays_ms):.1f} ms; {share:.1%} of the frames."
-            work = f"Frame to {count} cells, 99th percentile"
-            yield Row(work, float(np.percentile(delays_ms, 99)), "ms", note=note)
         film_cortex(Path(scratch), side_px, burst_count)
         analyse_seconds(Path(scratch), "warm")
-        yield Row(
-            f"analyse, {32 * burst_count} frames of {side_px} x {side_px}",
-            analyse_seconds(Path(scratch), "timed"),
-            "s",
-            32 * burst_count * FRAME_S,
-            "The alternative is the recording's own length.",
-        )
+        seconds = analyse_seconds(Path(scratch), "timed")
+    frame_count = 32 * burst_count
+    yield Row(
+        f"analyse, {frame_count} frames of {side_px} x {side_px}",
+        seconds,
+        "s",
+        frame_count * FRAME_S,
+        "The alternative is the recording's own length.",
+    )
 
 
 def live_delays_ms(
     output: Path, side_px: int, count: int, seconds: float
 ) -> tuple[list[float], float]:
     """From each frame reaching the PC to a callback, while recording; and the share delivered."""
-    columns = math.ceil(math.sqrt(count))
-    step_px = side_px / (columns + 1)
-    places = (step_px * (1 + np.array(divmod(index, columns))) for index in range(count))
-    rois = [
-        Roi(name=str(index), y=y, x=x, height=0.8 * step_px, width=0.8 * step_px)
-        for index, (y, x) in enumerate(places)
-    ]
-    analysis, delays_ms, frames = LiveAnalysis(rois, trace_frames=True), [], []
+    analysis = LiveAnalysis(cells_on_a_grid(side_px, count), trace_frames=True)
+    delays_ms: list[float] = []
+    frames: list[int] = []
     with load_rig(side_px) as rig, Run(prepare(rig, Settings()), analysis) as run:
         run.subscribe_to_frames(lambda sample: frames.append(sample.frame))
         while not frames:
@@ -71,7 +68,7 @@ def live_delays_ms(
         frames.clear()
         run.subscribe_to_frames(lambda s: delays_ms.append(1000 * (now_s() - s.captured_s)))
         run.wait(seconds)
-    analysis.stored_cells.wait()
+        analysis.trace_frames = False  # or the session would be analysed afterwards
     return delays_ms, len(frames) / (frames[-1] - frames[0] + 1)
 
 

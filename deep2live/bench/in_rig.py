@@ -1,13 +1,23 @@
 """The parts of the recording benchmark that run in the rig process."""
 
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+import numpy as np
+import tensorstore as ts
 
 from deep2live.clock import now_s
 from deep2live.hardware.devices import Devices
 from deep2live.hardware.mock.table import OpticalTable
+from deep2live.hardware.series import POLL_S
+from deep2live.storage.zarr_io import GrowingArray, array_metadata
 
 _BACKLOG_FRAMES = 256
 _BACKLOG_BURSTS = 128
+_WRITES_AT_ONCE = 16
 
 
 def make_camera_wait(devices: Devices) -> None:
@@ -36,12 +46,47 @@ def record_with_mda(
         {"root_path": str(output), "format": backend, "compression": "blosc-lz4"}
     )
     sequence = useq.MDASequence.model_validate({"time_plan": {"interval": 0, "loops": frame_count}})
+    with _patterned_light(devices, ticket):
+        devices.bare_core.mda.run(
+            sequence, output=settings, dimension_overrides={"t": {"chunk_size": chunk_frames}}
+        )
+        return now_s()
+
+
+def write_bare(
+    devices: Devices, ticket: int, burst_length: int, frame_count: int, output: Path
+) -> float:
+    """Only read the camera and write a session's raw chunks. Returns when all were on disk.
+
+    There is no ring, check, log or image, and nothing that a crash would leave readable.
+    """
+    core, burst_shape = devices.bare_core, (burst_length, *devices.camera.shape)
+    axes = dict(zip("tcyx", (0, *burst_shape), strict=True))
+    raw = GrowingArray(output, array_metadata(axes, (1, *burst_shape), "uint16")).data
+    buffers = np.ones((_WRITES_AT_ONCE, *burst_shape), np.uint16)
+    writes: deque[ts.WriteFutures] = deque()
+    with _patterned_light(devices, ticket):
+        core.startSequenceAcquisition(frame_count, 0, True)
+        for index in range(frame_count // burst_length):
+            if len(writes) == _WRITES_AT_ONCE:
+                writes.popleft().result()
+            burst = buffers[index % _WRITES_AT_ONCE]
+            for frame in burst:
+                while not core.getRemainingImageCount() and core.isSequenceRunning():
+                    time.sleep(POLL_S)
+                frame[:] = core.popNextImage()
+            writes.append(raw[index].write(burst, can_reference_source_data_indefinitely=True))
+        for write in writes:
+            write.result()
+        return now_s()
+
+
+@contextmanager
+def _patterned_light(devices: Devices, ticket: int) -> Iterator[None]:
     devices.dmd.arm()
     try:
         with devices.working(ticket) as halt, devices.lit(halt):
-            devices.bare_core.mda.run(
-                sequence, output=settings, dimension_overrides={"t": {"chunk_size": chunk_frames}}
-            )
-            return now_s()
+            yield
     finally:
+        devices.core.stopSequenceAcquisition()
         devices.dmd.disarm()

@@ -1,61 +1,83 @@
-"""Everything at once, in the real window: acquire, check, record, reconstruct and display."""
+"""Everything at once, in the real window: which frame rates hold, and how late the images are."""
 
-import tempfile
+import multiprocessing
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from deep2live.bench.recording import load_rig, set_frame_rate
+import numpy as np
+
+from deep2live.bench.memory import PeakMemory
+from deep2live.bench.mock_rig import load_rig
 from deep2live.bench.rows import Row
-from deep2live.gui.app import scripted_run
-from deep2live.gui.window import MainWindow
-from deep2live.hardware.rig import Rig
-from deep2live.imaging.live_analysis import LiveAnalysis
+from deep2live.bench.trial import Trial, record_in_window
 from deep2live.imaging.preparation import prepare
-from deep2live.imaging.prepared import Prepared
-from deep2live.imaging.run import Run
 from deep2live.imaging.settings import Settings
 
-# The fastest EMCCD modes, by the side of the frame.
-CAMERA_FRAMES_PER_S = {128: 600, 256: 300, 512: 90}
+CELL_COUNT = 100
+IXON_888_FRAMES_PER_S = 26
+_USUAL_FRAMES_PER_S = 56
+_FIRST_FRAMES_PER_S = {128: 850, 256: 600, 512: 180}  # by the side of the frame
 _STEP = 2**0.5
-_LAG_LIMIT_S = 1.0
-
-
-def holds(rig: Rig, preview: Prepared, frames_per_s: float, seconds: float, folder: Path) -> bool:
-    """No frame lost, every burst reconstructed live, and the disk never a second behind."""
-    set_frame_rate(rig, frames_per_s)
-    bursts_per_s, lag_bursts = frames_per_s / preview.pattern_count, [0]
-
-    def watch(window: MainWindow, run: Run) -> None:
-        status = run.status()
-        lag_bursts.append(status.bursts - status.recorded_bursts)
-
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        bursts = max(round(seconds * bursts_per_s), 3)
-        settings = preview.settings.but(bursts=bursts, output=Path(scratch) / "bench.zarr")
-        run = scripted_run(rig, prepare(rig, settings, preview), LiveAnalysis(), watch)
-    status = run.status()
-    return (
-        run.error is None
-        and status.lost_frames == status.skipped_bursts == 0
-        and status.frames_per_s > 0.95 * frames_per_s
-        and max(lag_bursts) <= 1 + _LAG_LIMIT_S * bursts_per_s
-    )
+_AS_IN_THE_WINDOW = Settings(every_frame=True)
 
 
 def frame_rates(
-    folder: Path, sides_px: list[int], seconds: float, most_steps: int
+    folder: Path, sides_px: list[int], seconds: float, most_trials: int
 ) -> Iterator[Row]:
-    """From the camera's fastest rate, step up while it holds, or down until it does."""
+    """Step up while the rate holds, or down until it does, and then try halfway between."""
     for side in sides_px:
+        held: float | None = None
+        failed: float | None = None
+        note = "No higher rate was tried."
         with load_rig(side) as rig:
-            preview = prepare(rig, Settings(every_frame=True))  # as the window has it
-            rate = float(CAMERA_FRAMES_PER_S[side])
-            results: dict[float, bool] = {}
-            while len(results) < most_steps and len(set(results.values())) < 2:
-                results[rate] = holds(rig, preview, rate, seconds, folder)
-                rate *= _STEP if results[rate] else 1 / _STEP
-        held = max((rate for rate, ok in results.items() if ok), default=None)
-        failed = min((rate for rate, ok in results.items() if not ok), default=None)
-        note = f"{failed:.0f} did not hold." if failed else "No higher rate was tried."
-        yield Row(f"Everything at once, {side} x {side}", held, "frames/s", note=note)
+            preview = prepare(rig, _AS_IN_THE_WINDOW)
+            rate = float(_FIRST_FRAMES_PER_S[side])
+            for _ in range(most_trials):
+                trial = record_in_window(rig, preview, rate, CELL_COUNT, seconds, folder)
+                if trial.shortfall:
+                    failed, note = rate, f"At {rate:.0f}, {trial.shortfall}."
+                else:
+                    held = rate
+                if held and failed:
+                    rate = (held * failed) ** 0.5
+                else:
+                    rate *= _STEP if held else 1 / _STEP
+        work = f"Everything at once, {side} x {side}, {CELL_COUNT} cells"
+        yield Row(work, held, "frames/s", note=note)
+
+
+def image_delay(folder: Path, side_px: int, seconds: float) -> Iterator[Row]:
+    """At the usual frame rate, with everything at once."""
+    with load_rig(side_px) as rig:
+        preview = prepare(rig, _AS_IN_THE_WINDOW)
+        trial = record_in_window(rig, preview, _USUAL_FRAMES_PER_S, CELL_COUNT, seconds, folder)
+    yield _delay_row(f"Last frame to image, {side_px} x {side_px}, {CELL_COUNT} cells", trial)
+
+
+def large_camera(folder: Path, side_px: int, seconds: float) -> Iterator[Row]:
+    """In a new process, so that the memory is this run's alone."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield from process.submit(_large_camera_rows, folder, side_px, seconds).result()
+
+
+def _large_camera_rows(folder: Path, side_px: int, seconds: float) -> list[Row]:
+    with load_rig(side_px) as rig:
+        preview = prepare(rig, _AS_IN_THE_WINDOW)  # this calibrates, which has a row of its own
+        with PeakMemory(every_s=0.25) as peak:
+            trial = record_in_window(rig, preview, IXON_888_FRAMES_PER_S, 0, seconds, folder)
+    work = f"{side_px} x {side_px} at {IXON_888_FRAMES_PER_S} frames/s"
+    shown, taken = len(trial.shown_bursts.intersection(trial.bursts)), len(trial.bursts)
+    note = f"{shown} of {taken}" + (f", until {trial.shortfall}." if trial.shortfall else ".")
+    return [
+        Row(f"{work}, bursts shown", 100 * shown / taken if taken else None, "%", note=note),
+        _delay_row(f"{work}, last frame to image", trial),
+        Row(f"{work}, peak memory", peak.total_mb, "MB", note="All processes, with the ring."),
+    ]
+
+
+def _delay_row(work: str, trial: Trial) -> Row:
+    if trial.shortfall or not trial.delays_ms:
+        return Row(work, None, "ms", note=f"It did not hold: {trial.shortfall or 'no image came'}.")
+    note = f"The median of {len(trial.delays_ms)} bursts; at most {max(trial.delays_ms):.0f} ms."
+    return Row(work, float(np.median(trial.delays_ms)), "ms", note=note)

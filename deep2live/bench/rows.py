@@ -34,7 +34,7 @@ class Row:
 
 
 def _line(work: str, ours: str, theirs: str, ratio: str, note: str) -> str:
-    return f"{work:44} {ours:>14} {theirs:>14} {ratio:>6}  {note}".rstrip()
+    return f"{work:52} {ours:>14} {theirs:>14} {ratio:>6}  {note}".rstrip()
 
 
 HEADER = _line("Work", "deep2live", "Alternative", "Ratio", "")

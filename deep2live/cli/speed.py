@@ -4,8 +4,9 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Option
 
@@ -15,7 +16,8 @@ from deep2live.errors import InputError
 if TYPE_CHECKING:
     from deep2live.bench.rows import Row
 
-_PARTS = ("bursts", "volume", "recording", "load", "cells", "startup")
+Size = TypeVar("Size")
+_PARTS = ("bursts", "volume", "recording", "load", "delay", "ixon", "cells", "calibrate", "startup")
 
 
 def bench(
@@ -53,22 +55,32 @@ def bench(
 
 
 def _measure(part: str, folder: Path, quick: bool) -> "Iterator[Row]":
-    from deep2live.bench import inference, recording, startup
+    from deep2live.bench import calibrating, cells, inference, load, recording, startup
+
+    def sized(small: Size, full: Size) -> Size:
+        return small if quick else full
 
     match part:
         case "bursts":
-            return inference.bursts([64], 0.2) if quick else inference.bursts([256, 512], 8)
+            return inference.bursts(sized([64], [256, 512]), seconds=sized(0.2, 8))
         case "volume":
-            sizes = [(16, 128, 128), (16, 32, 32)] if quick else [(64, 800, 800), (32, 128, 128)]
-            return inference.volume(*sizes)
+            stack = sized((16, 128, 128), (64, 800, 800))
+            return inference.volume(stack, cube=sized((16, 32, 32), (32, 128, 128)))
         case "recording":
-            return recording.recording(folder, 256, *((8, 1) if quick else (400, 3)))
+            return recording.recording(folder, 256, burst_count=sized(8, 300), rounds=sized(1, 3))
         case "load":
-            from deep2live.bench.load import frame_rates
-
-            return frame_rates(folder, *(([128], 1, 2) if quick else ([128, 256, 512], 5, 8)))
+            sides_px = sized([128], [128, 256, 512])
+            return load.frame_rates(folder, sides_px, seconds=sized(1, 5), most_trials=sized(1, 4))
+        case "delay":
+            return load.image_delay(folder, sized(64, 256), seconds=sized(1, 12))
+        case "ixon":
+            return load.large_camera(folder, sized(64, 1024), seconds=sized(2, 20))
         case "cells":
-            from deep2live.bench.cells import cells
-
-            return cells(folder, *((96, 4, 1) if quick else (256, 64, 20)))
-    return startup.startup(1 if quick else 3)
+            side_px = sized(96, 256)
+            return chain(
+                cells.live_cells(folder, side_px, sized([10], [100, 1000]), seconds=sized(1, 10)),
+                cells.analysing(folder, side_px, burst_count=sized(4, 64)),
+            )
+        case "calibrate":
+            return calibrating.calibrating(folder, sized([64], [1024, 2048]))
+    return startup.startup(rounds=sized(1, 3))
