@@ -97,6 +97,13 @@ def record(window, seconds):
 
 def plan_and_return(window):
     controller, plan = window.controller, window.plan
+    window.reference.choose.click()
+    wait(2)
+    save(window.picker, "reference", resize=False)
+    window.picker.close()
+    window.folder.trigger()
+    save(window.chooser, "folder", resize=False)
+    window.chooser.close()
     window.desk.navigator.load_reference(controller.notebook.sessions[0])
     window.open_plan.click()
     plan.fields.add_here.click()
@@ -121,6 +128,18 @@ def plan_and_return(window):
     window.export.menu().show()
     save(window.export.menu(), "menu", resize=False)
     window.export.menu().hide()
+
+
+def take_a_plain_stack(window):
+    plan = window.plan
+    window.camera.patterns.setCurrentText("none")
+    wait_for(lambda: window.controller.prepared.unpatterned)
+    window.open_plan.click()
+    plan.editor.setPlainText("z_plan: {range: 12, step: 1}")
+    wait_for(plan.run.isEnabled)
+    plan.run.click()
+    wait_for(lambda: window.views.volume_bar.isVisible() and not window.controller.run.running)
+    save(window, "plain")
 
 
 def look_back(window):
@@ -172,6 +191,7 @@ if __name__ == "__main__":
             record(window, float(sys.argv[2]) if sys.argv[2:] else 30)
             plan_and_return(window)
             look_back(window)
+            take_a_plain_stack(window)
         finally:
             window.shut()
         replay(folder / "mouse7-001.zarr")

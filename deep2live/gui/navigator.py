@@ -130,8 +130,8 @@ class Navigator:
         scale, unit = (reference.pixel_um, "µm") if reference.pixel_um else (1.0, "pixels")
         y, x = (scale * px for px in match.shift_px)
         z_um = (reference.plane - match.plane) * (reference.step_um or math.nan)
-        depth = "; z needs a stack" if math.isnan(z_um) else f"  z {z_um:+.1f} µm"
-        return f"Off by x {x:+.1f}  y {y:+.1f} {unit}{depth}"
+        depth = "; z needs a stack" if math.isnan(z_um) else f"  z {z_um:+z.1f} µm"
+        return f"Off by x {x:+z.1f}  y {y:+z.1f} {unit}{depth}"
 
     def close(self) -> None:
         self.let_go()

@@ -81,5 +81,5 @@ class Scrubbers(QWidget):
         self.time_text.setText(f"{time_point + 1} / {movie.time_count}{timing}")
         z_um = movie.session.stage_um[movie.burst_of(stack[plane]), 0] if movie.session else np.nan
         offset = f" · {plane * movie.step_um:+.1f} µm" if movie.step_um else ""
-        depth = f" · z {z_um:.1f} µm" if np.isfinite(z_um) else offset
+        depth = f" · z {z_um:z.1f} µm" if np.isfinite(z_um) else offset
         self.plane_text.setText(f"{plane + 1} / {len(stack)}{depth}")

@@ -33,6 +33,7 @@ QPushButton::menu-indicator {{ width: 0; }}
 QCheckBox::indicator, QListView::indicator {{ border: 1px solid #777c84; }}
 QCheckBox::indicator, QListView::indicator {{ width: 12px; height: 12px; }}
 QCheckBox::indicator:checked, QListView::indicator:checked {{ background: #4c9be8; }}
+QFileDialog QToolButton {{ background: #8a9098; border-radius: 3px; }} /* its icons are black */
 QMenu {{ background: #2a2d32; border: 1px solid #4a5058; }}
 QMenu::item {{ padding: 5px 18px; }}
 QMenu::item:selected {{ background: #2f5f8f; }}

@@ -70,5 +70,5 @@ class VolumeBar(QWidget):
         if self.volume is not None:
             offset_um = self.slider.value() * self.volume.geometry.step_um
             count = len(self.volume.raw)
-            self._place.setText(f"{self.slider.value() + 1} / {count} · {offset_um:+.1f} µm")
+            self._place.setText(f"{self.slider.value() + 1} / {count} · {offset_um:+z.1f} µm")
             self._on_view(rescale)
