@@ -236,9 +236,11 @@ class Profile(_Section):
 
 
 def load_profile(path: Path | None) -> Profile:
-    """Read a TOML profile, or wrap a bare .cfg. None, or the name "mock", gives the mock rig."""
-    if path is None or path == Path("mock"):
+    """Read a TOML profile, or wrap a bare .cfg. A mock rig goes by its name, and None is "mock"."""
+    if path is None:
         path = MOCK_PROFILE
+    elif str(path) in ("mock", "mock-behaviour"):
+        path = DEVICE_CONFIGS / f"{path}.toml"
     if not path.is_file():
         raise InputError(f"The rig {path} does not exist. Give a .toml profile or a .cfg file.")
     if path.suffix.lower() == ".cfg":

@@ -1,6 +1,6 @@
 """Seeded drawings of beads, spiny dendrites, vessels, somata, cortex and organelles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.random import Generator
@@ -13,6 +13,7 @@ from deep2live.physics.specimens import Point, Spheres
 _FIELD_UM2 = 85.0**2
 _SECTION_UM = 4.0
 _GLOW_RADIUS_UM = 25.0
+_RESPONSE_GAIN = 2.0  # of the transient that a stimulus evokes, which peaks at 1.5 dF/F
 
 
 def draw(kind: str, size_um: Point, rng: Generator, crowding: float = 1.0) -> Spheres:
@@ -238,13 +239,24 @@ KINDS: dict[str, Callable[[Array, float, Generator], list[Array]]] = {
 
 def calcium_gain(cell_count: int, time_s: float, seed: int = 0) -> Array:
     """Each cell's brightness over its resting level. Every third cell is silent."""
-    rise_s, decay_s, window_s = 0.1, 1.2, 10.0
+    window_s = 10.0
     gain = np.ones(cell_count)
     # Spikes are drawn per window of time, so any moment can be computed without its past.
     for window in (int(time_s // window_s) - 1, int(time_s // window_s)):
         rng = np.random.default_rng([seed, window + 1])
         age_s = np.maximum(time_s - window_s * (window + rng.random((cell_count, 2))), 0)
-        transients = -np.expm1(-age_s / rise_s) * np.exp(-age_s / decay_s)
-        gain += (transients * rng.uniform(0.8, 2.5, age_s.shape)).sum(axis=1)
+        gain += (_transient(age_s) * rng.uniform(0.8, 2.5, age_s.shape)).sum(axis=1)
     gain[2::3] = 1
     return gain
+
+
+def evoked_gain(cell_count: int, stimulus_ages_s: Sequence[float]) -> Array:
+    """What stimuli that began so long ago add to `calcium_gain`. Cells 0, 3, 6... respond."""
+    gain = np.zeros(cell_count)
+    gain[::3] = _RESPONSE_GAIN * _transient(np.array(stimulus_ages_s)).sum()
+    return gain
+
+
+def _transient(age_s: Array) -> Array:
+    rise_s, decay_s = 0.1, 1.2
+    return np.asarray(-np.expm1(-age_s / rise_s) * np.exp(-age_s / decay_s))

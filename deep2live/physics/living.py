@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from deep2live.arrays import Array, Floats, Shape, blur, resize
-from deep2live.physics.anatomy import calcium_gain
+from deep2live.physics.anatomy import calcium_gain, evoked_gain
 from deep2live.physics.fields import smooth_field
 from deep2live.physics.life import Life, Motion
 from deep2live.physics.specimens import Spheres, Stack, View
@@ -137,9 +137,11 @@ class LivingSpecimen:
         """(time, z y x) from the tissue's resting position."""
         return self._motion.displacement_um(times_s) / self._pixel_um
 
-    def at(self, time_s: float, displacement_px: Array) -> Moment:
-        """The specimen at this time, moved by (z, y, x)."""
-        focal = self._unmoved(time_s, displacement_px[0])
+    def at(
+        self, time_s: float, displacement_px: Array, stimulus_ages_s: Sequence[float] = ()
+    ) -> Moment:
+        """The specimen at this time, moved by (z, y, x), and so long after each stimulus."""
+        focal = self._unmoved(time_s, displacement_px[0], stimulus_ages_s)
         rows, columns = self._grid - displacement_px[1:, None, None].astype(np.float32) * self._give
         half = -(-self.shape[0] // 2), -(-self.shape[1] // 2)
         half_rows, half_columns = resize(rows, half), resize(columns, half)
@@ -162,7 +164,7 @@ class LivingSpecimen:
         planes = [_sample(plane, rows, columns, cv2.INTER_LANCZOS4) for plane in np.asarray(total)]
         return np.maximum(planes, 0)
 
-    def _unmoved(self, time_s: float, z_px: float) -> Floats:
+    def _unmoved(self, time_s: float, z_px: float, stimulus_ages_s: Sequence[float] = ()) -> Floats:
         """The focal planes with their margin, before any motion in the plane."""
         sections = self._sections
         focal = sections.focal
@@ -171,7 +173,8 @@ class LivingSpecimen:
             share = np.float32(min(abs(z_px) * self._pixel_um / _AXIAL_STEP_UM, 1))
             focal = focal + share * (sections.neighbours[int(z_px < 0)] - focal)
         if sections.cells is not None:
-            gains = np.append(calcium_gain(sections.cell_count, time_s, self._seed), 1)
+            spontaneous = calcium_gain(sections.cell_count, time_s, self._seed)
+            gains = np.append(spontaneous + evoked_gain(sections.cell_count, stimulus_ages_s), 1)
             focal = focal * gains.astype(np.float32).take(sections.cells)
             if sections.processes is not None:
                 image, cells = sections.processes

@@ -161,3 +161,9 @@ def test_calcium_moves_active_cells_only():
     gains = np.array([anatomy.calcium_gain(6, time_s) for time_s in np.arange(0, 30, 0.05)])
     assert (np.ptp(gains, axis=0) > 0.5).tolist() == [True, True, False] * 2
     assert np.diff(gains, axis=0).min() > -0.2  # transients decay, and never jump down
+
+
+def test_a_stimulus_excites_every_third_cell_and_the_response_fades():
+    at_once, soon, late = (anatomy.evoked_gain(6, [age_s]) for age_s in (0, 0.25, 8))
+    assert (soon > 1).tolist() == [True, False, False] * 2
+    assert max(at_once.max(), late.max(), anatomy.evoked_gain(6, []).max()) < 0.01

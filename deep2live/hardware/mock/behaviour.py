@@ -40,6 +40,10 @@ class BehaviourRig:
         elif self.stimulates and not on:
             self._stimuli_s[-1][1] = now_s()
 
+    def stimulus_ages_s(self, clock_s: float) -> list[float]:
+        """How long before this time each stimulus began."""
+        return [clock_s - on_s for on_s, _ in list(self._stimuli_s) if on_s <= clock_s]
+
     def counts_between(self, start_s: float, end_s: float) -> int:
         lit_s = sum(
             max(min(off_s, end_s) - max(on_s, start_s), 0) for on_s, off_s in list(self._stimuli_s)

@@ -205,8 +205,9 @@ class MockCamera(CameraDevice):
         mirrors = self._table.showing()
         if id(mirrors) in self._rendered:
             return self._rendered[id(mirrors)][1]
-        photons = self._table.imager.photons(mirrors, time_s, self._exposure_ms)
         table = self._table
+        stimulus_ages_s = table.behaviour.stimulus_ages_s(now_s() + self._exposure_ms / 2000)
+        photons = table.imager.photons(mirrors, time_s, self._exposure_ms, stimulus_ages_s)
         if table.laser_share != 1:  # two photons excite the dye
             photons = photons * np.float32(table.laser_share**2)
         if table.scene.bleaching_s and table.scene.slide == "specimen":

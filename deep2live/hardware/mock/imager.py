@@ -1,5 +1,6 @@
 """The light that reaches the mock camera's sensor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -152,7 +153,13 @@ class Imager:
                 cells[int(cell)] = y, x, 1.6 * float(radius_px)
         return cells
 
-    def photons(self, mirrors: Array, time_s: float, exposure_ms: float) -> Floats:
+    def photons(
+        self,
+        mirrors: Array,
+        time_s: float,
+        exposure_ms: float,
+        stimulus_ages_s: Sequence[float] = (),
+    ) -> Floats:
         if id(mirrors) not in self._seen:
             if len(self._seen) > 256:
                 self._seen.clear()
@@ -162,7 +169,8 @@ class Imager:
             return prepared
         if self._changes:
             displacement_px = self._tissue.displacement_px(np.array([time_s]))[0]
-            prepared = self._project(prepared, self._tissue.at(time_s, displacement_px))
+            moment = self._tissue.at(time_s, displacement_px, stimulus_ages_s)
+            prepared = self._project(prepared, moment)
         laser = 1 + self.scene.flicker * self._rng.standard_normal()
         return np.asarray(prepared * np.float32(exposure_ms * laser))
 
