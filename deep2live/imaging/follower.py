@@ -27,23 +27,44 @@ _RECENT_IMAGES = 9
 
 @dataclass(frozen=True)
 class LiveImage:
-    """An image of a whole burst, or of the latest frames between two bursts."""
+    """One de-scattered image during a run, as iterating over a `Run` gives it.
 
-    burst: int  # the last whole one, which `record` describes
-    source_burst: int  # its number in the session, when that is being replayed
+    It is of a whole burst. With `every_frame`, there are also images between two bursts, each of
+    the latest frame under every pattern.
+
+    Attributes:
+        burst: The number of the last whole burst, from 0 at the start of the run.
+        source_burst: In a replay, that burst's number in the session.
+        whole_burst: Whether the image is of exactly that burst, and of no later frame.
+        result: The image itself, as `result.image`, with its uncertainty and verdict.
+        record: The patterns and times of that burst's frames.
+        time_s: The middle of the image's exposures, from the start of the run.
+        captured_s: When its last frame reached the PC, on the clock of `time.perf_counter`.
+        new_frames: How many frames the camera has taken since the image before.
+        last_frame: The newest raw frame (y, x).
+        last_pattern: The number of the pattern that lit it.
+        saturated: A mask (y, x) of the pixels that reached the camera's limit, or None.
+        displayed: The image after any motion correction between bursts, and any averaging.
+        shift_px: The motion (y, x) that was corrected in `displayed`, or NaN.
+        fluorescence: Each region's mean brightness, by its name.
+        frames: A whole burst's raw frames (frame, y, x), in the order that `record` gives.
+    """
+
+    burst: int
+    source_burst: int
     whole_burst: bool
     result: Reconstruction
     record: BurstRecord
-    time_s: float  # the middle of its exposures, from the start of the run
-    captured_s: float  # when its last frame reached the PC, on the clock
+    time_s: float
+    captured_s: float
     new_frames: int
     last_frame: Counts
     last_pattern: int
-    saturated: Array | None  # a mask, if any raw pixel saturated
-    displayed: Floats  # after motion correction and averaging
+    saturated: Array | None
+    displayed: Floats
     shift_px: Shift = (math.nan, math.nan)
-    fluorescence: dict[str, float] = field(default_factory=dict)  # by region
-    frames: Counts | None = None  # of a whole burst, in the order that `record` gives
+    fluorescence: dict[str, float] = field(default_factory=dict)
+    frames: Counts | None = None
 
 
 class Follower:

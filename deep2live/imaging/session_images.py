@@ -20,7 +20,15 @@ _STORE_BATCH = 16
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """One z-stack (z, y, x), as it was taken and de-scattered."""
+    """One unpatterned z-stack of a run, as `Run.volume` gives it.
+
+    Attributes:
+        time_index: The number of its time point in the plan, from 0.
+        raw: The camera's frames (z, y, x).
+        descattered: The same planes without their scattered light.
+        geometry: The voxel size, depth and scattering length that the network was told.
+        uncertainty: Each voxel's expected error, or None for a model that gives none.
+    """
 
     time_index: int
     raw: Counts

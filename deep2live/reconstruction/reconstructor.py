@@ -141,7 +141,12 @@ class Reconstructor:
         self._network, self.backend, self.backend_note = choice
 
     def __call__(self, burst: ArrayLike) -> Floats:
-        """The de-scattered image (y, x) of a burst of camera counts (frame, y, x)."""
+        """The de-scattered image (y, x) of one burst.
+
+        Args:
+            burst: Camera counts (frame, y, x), with one frame for each of the calibration's
+                patterns, in their order.
+        """
         return self.detailed(burst).image
 
     def detailed(self, burst: ArrayLike, order: Array | None = None) -> Reconstruction:

@@ -85,16 +85,27 @@ class SessionInfo(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class BurstRecord:
-    """What is known of a burst's frames. Times that are not known are NaN."""
+    """The patterns, times and conditions of one burst's frames. What is not known is NaN.
+
+    Attributes:
+        order: The number of the pattern that lit each frame, or -1 for a dark frame.
+        verdict: The result of the pattern-order check: VERIFIED, SLIPPED or UNKNOWN.
+        saturated_share: The share of the pixels at the camera's limit, in the worst frame.
+        camera_time_s: Each frame's time on the camera's own clock.
+        host_time_s: When each frame reached the PC, from the start of the run.
+        time_s: The middle of each exposure, from the start of the run. Use this one.
+        stage_um: Where the stage was, as (z, y, x).
+        laser_power: The laser's power at the last frame, in the unit of the rig's profile.
+    """
 
     order: Array
     verdict: Verdict
     saturated_share: float
-    camera_time_s: Array  # on the camera's own clock
-    host_time_s: Array  # when each frame reached the PC, from the start of the run
-    time_s: Array  # the middle of each exposure, from the start of the run
-    stage_um: tuple[float, ...] = (math.nan,) * 3  # z, y, x
-    laser_power: float = math.nan  # in the unit of the rig's profile
+    camera_time_s: Array
+    host_time_s: Array
+    time_s: Array
+    stage_um: tuple[float, ...] = (math.nan,) * 3
+    laser_power: float = math.nan
 
     @classmethod
     def untimed(cls, order: Array, verdict: Verdict) -> Self:
@@ -104,12 +115,20 @@ class BurstRecord:
 
 @dataclass(frozen=True)
 class ImageLog:
-    """What was found while each image was made. Numbers that are not known are NaN."""
+    """The verdicts and shifts of all of a session's images. Numbers that are not known are NaN.
+
+    Attributes:
+        trust: The verdict on each burst's image.
+        relative_error: Each image's expected error, as a share of its contrast.
+        pattern_shifts_px: How far the patterns lay from their calibration, as (burst, y and x).
+        frame_shifts_px: How far the tissue was from its mean position in the burst, as
+            (burst, frame, y and x).
+    """
 
     trust: list[Trust]
-    relative_error: Array  # (burst): the expected error over the image's contrast
-    pattern_shifts_px: Array  # (burst, y and x), from the calibration
-    frame_shifts_px: Array  # (burst, frame, y and x): the tissue, from its mean place in the burst
+    relative_error: Array
+    pattern_shifts_px: Array
+    frame_shifts_px: Array
 
     @property
     def faults(self) -> dict[Trust, list[int]]:

@@ -97,7 +97,12 @@ class VolumeReconstructor:
         return self._whole(stack, geometry, 1)[0]
 
     def detailed(self, stack: Array, **geometry: float | None) -> DescatteredStack:
-        """The result with its uncertainty. The keywords are those of a plain call."""
+        """The de-scattered stack, with the expected error of each voxel.
+
+        Args:
+            stack: Camera counts (z, y, x), with the shallowest plane first.
+            geometry: Any of the keywords of a plain call, such as `pixel_um=0.17`.
+        """
         has_two = self.model.info.gives_uncertainty
         outputs = self._whole(stack, StackGeometry.stated(**geometry), 1 + has_two)
         return DescatteredStack(outputs[0], outputs[1] if has_two else None)
