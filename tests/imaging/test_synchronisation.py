@@ -204,7 +204,7 @@ def test_the_manuals_example_and_profile_work(tmp_path, monkeypatch):
     assert Profile.model_validate(tomllib.loads(f"config = 'a.cfg'\n{lines}")).inputs["lick"]
     monkeypatch.chdir(tmp_path)
     profile = small_profile(tmp_path, LINES, exposure_ms=10, SensorSize="64x48")
-    exec(code.replace("device_configs/mock-behaviour.toml", profile.name), {})
+    exec(code.replace("mock-behaviour", profile.name), {})
     labels = {label for _, label in stored_events(open_session("loop.zarr"))}
     assert {"trial 1", "decided", "stimulus on", "photodiode high"} <= labels
 
