@@ -79,9 +79,9 @@ class VolumeReconstructor:
         """The de-scattered stack. State as much of its geometry as you know.
 
         Args:
-            stack: Camera counts (z, y, x), with the shallowest plane first.
+            stack: Camera counts (z, y, x).
             pixel_um: The width of a pixel in the specimen.
-            step_um: The distance from one plane to the next.
+            step_um: The distance from one plane to the next. A negative step leads upwards.
             depth_um: How far the first plane lies below the tissue's surface.
             scattering_length_um: The tissue's scattering length for the emitted light.
 
