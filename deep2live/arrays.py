@@ -54,12 +54,17 @@ def resize(image: Array, shape: Shape, interpolation: int = cv2.INTER_LINEAR) ->
 def bin_mean(images: Array, factor: int) -> Floats:
     """Average square blocks of the last two axes, dropping any ragged edge."""
     height, width = (size - size % factor for size in images.shape[-2:])
-    total = np.zeros((*images.shape[:-2], height // factor, width // factor), np.float32)
-    for row in range(factor):
-        for column in range(factor):
-            total += images[..., row:height:factor, column:width:factor]
-    total /= factor**2
-    return total
+    shape = (*images.shape[:-2], height // factor, width // factor)
+    if 0 in shape:
+        return np.zeros(shape, np.float32)
+    rows = images[..., :height, :width].reshape(-1, width)
+    return resize(rows, (len(rows) // factor, width // factor), cv2.INTER_AREA).reshape(shape)
+
+
+def frame_mean(frames: Array) -> Floats:
+    """The mean along the first axis, several times as quick as numpy's for camera counts."""
+    mean = cv2.reduce(frames.reshape(len(frames), -1), 0, cv2.REDUCE_AVG, dtype=cv2.CV_32F)
+    return np.asarray(mean, np.float32).reshape(frames.shape[1:])
 
 
 def pad_to_multiple(images: Array, multiple: int) -> Array:

@@ -10,8 +10,7 @@ from scipy import optimize
 
 from deep2live.analysis.alignment import PlacedBurst
 from deep2live.analysis.spread import BLUR_COUNT, blurs, padded
-from deep2live.arrays import Array, Floats, blur, pad_to_multiple
-from deep2live.calibration.pyramid import halved
+from deep2live.arrays import Array, Floats, bin_mean, blur, pad_to_multiple
 from deep2live.reconstruction.aligned_sums import LIGHTING
 from deep2live.reconstruction.front_end import SIZE_MULTIPLE_PX, AlignedBurst
 
@@ -47,7 +46,7 @@ class Field:
         shifts_px: Array,
     ) -> Self:
         """`image` was made from `sums`. `shifts_px` (frame, 2) is the tissue's whole path."""
-        plane = halved(pad_to_multiple(image, SIZE_MULTIPLE_PX))
+        plane = bin_mean(pad_to_multiple(image, SIZE_MULTIPLE_PX), 2)
         broad = padded(blur(plane, _BROAD_SITES))
         variance = blur(sums.pixel_variance / 4, 2)
         weights = np.zeros_like(variance)
@@ -57,7 +56,7 @@ class Field:
         inside = np.s_[edge : height - edge, edge : width - edge]
         weights[inside] = 1 / (variance[inside] + 0.02 * variance.mean() + 1e-12)
         plane, weights = padded(plane), padded(weights)
-        mean_pattern = padded(halved(sums.full[LIGHTING]))
+        mean_pattern = padded(bin_mean(sums.full[LIGHTING], 2))
 
         normal, covariances = np.zeros((2 * BLUR_COUNT + 1,) * 2), []
         for burst in islice(sample, max(_FITTED_PIXELS // (image.size * _USUAL_FRAMES), 2)):
@@ -68,7 +67,7 @@ class Field:
         return cls(
             np.maximum(plane - np.float32(leak) * broad, 0),
             broad,
-            padded(halved(sums.mean_frame)),
+            padded(bin_mean(sums.mean_frame, 2)),
             mean_pattern,
             fill,
             weights,

@@ -7,7 +7,7 @@ Images here are of sites (2 x 2 pixels), padded so that each level halves exactl
 import numpy as np
 
 from deep2live.arrays import Array, Floats
-from deep2live.calibration.pyramid import double, halve, jit, smooth
+from deep2live.calibration.pyramid import QUARTER, double, jit, smooth
 
 LEVELS = 5
 BLUR_COUNT = LEVELS + 2  # by 0, 0.7, 1.2, 2.7, 5.6, 11 and 23 sites
@@ -19,14 +19,28 @@ def padded(images: Array) -> Floats:
 
 
 @jit
+def _smoothed(image: Floats) -> Floats:
+    result = np.empty_like(image)
+    smooth(image, result, len(image), np.empty(image.shape[1] + 2, np.float32))
+    return result
+
+
+@jit
+def _halved(image: Floats) -> Floats:
+    """Compiled code cannot call `bin_mean`."""
+    result = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.float32)
+    for y in range(result.shape[0]):
+        upper, lower, out = image[2 * y], image[2 * y + 1], result[y]
+        for x in range(len(out)):
+            out[x] = QUARTER * (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1])
+    return result
+
+
+@jit
 def shrink(image: Floats, levels: int) -> Floats:
     """Local means on a grid that is 2 ** `levels` times as coarse: the transpose of `grow`."""
-    line = np.empty(image.shape[1] + 2, np.float32)
     for _ in range(levels):
-        smoothed = np.empty_like(image)
-        smooth(image, smoothed, line)
-        image = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.float32)
-        halve(smoothed, image)
+        image = _halved(_smoothed(image))
     return image
 
 
@@ -35,7 +49,7 @@ def grow(grid: Floats, levels: int) -> Floats:
     """The smooth image that a coarse grid stands for."""
     for _ in range(levels):
         finer = np.empty((2 * grid.shape[0], 2 * grid.shape[1]), np.float32)
-        double(grid, finer, np.empty(grid.shape[1] + 2, np.float32))
+        double(grid, finer, len(grid), np.empty(grid.shape[1] + 2, np.float32))
         grid = finer
     return grid
 
@@ -43,11 +57,8 @@ def grow(grid: Floats, levels: int) -> Floats:
 @jit
 def spread(image: Floats, mix: Floats) -> Floats:
     """The sum of the image's BLUR_COUNT blurs, each times its share in `mix`."""
-    smoothed = np.empty_like(image)
-    smooth(image, smoothed, np.empty(image.shape[1] + 2, np.float32))
-    halved = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.float32)
-    halve(smoothed, halved)
-    pyramid = [halved]
+    smoothed = _smoothed(image)
+    pyramid = [_halved(smoothed)]
     for _ in range(LEVELS - 1):
         pyramid.append(shrink(pyramid[-1], 1))
     total = np.zeros_like(pyramid[-1])

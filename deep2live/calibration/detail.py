@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from deep2live.arrays import Array, Floats, Shape
-from deep2live.calibration.pyramid import QUARTER, find_halo, halve, halved, jit
-from deep2live.two_cores import in_halves
+from deep2live.arrays import Array, Floats, Shape, bin_mean
+from deep2live.calibration.pyramid import QUARTER, halo_of, jit
+from deep2live.two_cores import batches, in_halves
 
 GAP_SITES = 12  # which is also the furthest that an image may be moved
 # Where the halo slopes at the edge it leaves false detail, which would hold a specimen still.
@@ -54,7 +54,7 @@ class Layout:
 
     def halve(self, flat: Floats) -> Floats:
         """Images of this layout, averaged into the `halved` one."""
-        return halved(flat.reshape(-1, self.stride)).reshape(len(flat), -1)
+        return bin_mean(flat.reshape(-1, self.stride), 2).reshape(len(flat), -1)
 
 
 def native(frames: Array) -> Array:
@@ -62,36 +62,38 @@ def native(frames: Array) -> Array:
     return np.ascontiguousarray(frames, np.uint16 if frames.dtype == np.uint16 else np.float32)
 
 
+def binned(frames: Array, dark: Floats) -> Floats:
+    """Frames (n, y, x) above dark, as the means of their 2 x 2 blocks."""
+    level = bin_mean(dark, 2)
+    sites = np.empty((len(frames), *level.shape), np.float32)
+    in_halves(lambda part: _bin(frames[part], level, sites[part]), frames)
+    return sites
+
+
 def detail(frames: Array, dark: Floats, layout: Layout) -> Floats:
     """Each frame (n, y, x) above dark, less its halo, as (n, site)."""
+    level = bin_mean(dark[: 2 * layout.height, : 2 * layout.width], 2)
     sites = np.empty((len(frames), layout.height, layout.stride), np.float32)
-    in_halves(lambda part: _detail(frames[part], dark, layout.width, sites[part]), frames)
+
+    def fill(frames: Array, sites: Floats) -> None:
+        sites[:, :, layout.width :] = 0
+        for batch in batches(sites):
+            light = np.empty((len(sites[batch]), *level.shape), np.float32)
+            _bin(frames[batch], level, light)
+            np.subtract(light, halo_of(bin_mean(light, 2)), out=sites[batch, :, : layout.width])
+
+    in_halves(lambda part: fill(frames[part], sites[part]), frames)
     return sites.reshape(len(frames), -1)
 
 
 @jit
-def _detail(frames: Array, dark: Floats, width: int, sites: Floats) -> None:
-    height = sites.shape[1]
-    binned = np.empty((height, width), np.float32)
-    halo = np.empty((height, width), np.float32)
-    medium = np.empty((2, height // 2, width // 2), np.float32)
-    coarse = np.empty((2, height // 4, width // 4), np.float32)
-    line = np.empty(2 * width, np.float32)
-    for index in range(len(frames)):
+def _bin(frames: Array, level: Floats, sites: Floats) -> None:
+    count, height, width = sites.shape
+    for frame in range(count):
         for y in range(height):
-            upper, lower = frames[index, 2 * y], frames[index, 2 * y + 1]
-            upper_dark, lower_dark = dark[2 * y], dark[2 * y + 1]
-            for x in range(2 * width):
-                line[x] = (
-                    np.float32(upper[x]) + np.float32(lower[x]) - upper_dark[x] - lower_dark[x]
-                )
-            out = binned[y]
             for x in range(width):
-                out[x] = QUARTER * (line[2 * x] + line[2 * x + 1])
-        halve(binned, medium[0])
-        find_halo(medium[0], halo, medium[1], coarse, line)
-        for y in range(height):
-            out, light, low = sites[index, y], binned[y], halo[y]
-            for x in range(width):
-                out[x] = light[x] - low[x]
-            out[width:] = 0
+                upper = np.float32(frames[frame, 2 * y, 2 * x])
+                upper += np.float32(frames[frame, 2 * y, 2 * x + 1])
+                lower = np.float32(frames[frame, 2 * y + 1, 2 * x])
+                lower += np.float32(frames[frame, 2 * y + 1, 2 * x + 1])
+                sites[frame, y, x] = QUARTER * (upper + lower) - level[y, x]

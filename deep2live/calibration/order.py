@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import cv2
-import numba
 import numpy as np
 
-from deep2live.arrays import Array, Floats, bin_mean, blur
+from deep2live.arrays import Array, Floats, bin_mean, blur, frame_mean
 from deep2live.calibration.calibration import Calibration
-from deep2live.calibration.detail import detail, native
-from deep2live.calibration.pattern_fit import PatternLocator
+from deep2live.calibration.correlation import correlate
+from deep2live.calibration.detail import binned, detail, native
+from deep2live.calibration.pattern_fit import locator_of
+from deep2live.two_cores import batches
 
 NO_PATTERN = -1  # a dark frame
 _MIN_EVIDENCE_SIGMAS = 5.5
@@ -47,13 +48,14 @@ class PatternMatcher:
     """Correlates frames with the calibrated patterns, at half resolution."""
 
     def __init__(self, calibration: Calibration) -> None:
-        binned = bin_mean(calibration.patterns, 2)
-        centred = (binned - binned.mean(axis=0)) / calibration.on_level.max()
+        self._templates = bin_mean(calibration.patterns, 2)
+        self._templates -= frame_mean(self._templates)
+        self._templates /= calibration.on_level.max()
         # High-passing the patterns rejects the halo just as high-passing every frame would.
-        self._templates = np.array([pattern - blur(pattern, 3) for pattern in centred])
+        for template in self._templates:
+            template -= blur(template, 3)
         self._dark = calibration.dark
-        self._even_weights = np.ones(binned.shape[1:], np.float32)
-        self._locator = PatternLocator(calibration)
+        self._locator = locator_of(calibration)
 
     def warm_up(self, burst: Array) -> None:
         """Load every compiled step, also those that only a faint burst needs."""
@@ -63,16 +65,22 @@ class PatternMatcher:
     def weigh(self, burst: Array, expected: Array | None = None) -> Evidence:
         """`expected` is the likely order. It saves time, and helps to find moved patterns."""
         burst = native(burst)
-        sigmas, levels = self._match(burst, self._even_weights, (0, 0))
+        sites = binned(burst, self._dark)
+        sigmas, levels = self._match(sites), np.einsum("nyx->n", sites) / sites[0].size
         mean = None
         guess = np.arange(len(burst)) if expected is None else expected.astype(np.int64)
         # Chance would not give every frame its expected pattern as its best.
         is_confirmed = np.array_equal(sigmas.argmax(axis=1), guess)
         if not is_confirmed and _strength(sigmas) < _CLEAR_FRAME_SIGMAS:
             # Look again where the patterns lie, and mostly where the mean frame shows tissue.
-            shift_px = self._find_shift(burst, sigmas, guess)
-            mean = self._mean_under_patterns(burst, shift_px)
-            again, _ = self._match(burst, _tissue_weights(mean), shift_px)
+            if any(shift_px := self._find_shift(burst, sigmas, guess)):
+                dark = _moved_back(self._dark, shift_px)
+                for part in batches(sites):
+                    moved = np.array([_moved_back(frame, shift_px) for frame in burst[part]])
+                    sites[part] = binned(moved, dark)
+            mean = frame_mean(sites)
+            sites *= _tissue_weights(mean)
+            again = self._match(sites)
             if again.max(axis=1).sum() > sigmas.max(axis=1).sum():
                 sigmas = again
         usual = np.median(levels)
@@ -85,18 +93,12 @@ class PatternMatcher:
             return Evidence(sigmas, dark_lead)
         return Evidence(sigmas, dark_lead, *self._imprint(mean))
 
-    def _match(
-        self, burst: Array, weights: Floats, shift_px: tuple[int, int]
-    ) -> tuple[Array, Array]:
-        scores, levels = _correlate(burst, self._dark, weights, self._templates, *shift_px)
-        return _standardise(scores - scores.mean(axis=0)), levels
-
-    def _mean_under_patterns(self, burst: Array, shift_px: tuple[int, int]) -> Floats:
-        """The mean frame at half resolution, moved to match the calibration."""
-        mean = burst.mean(axis=0, dtype=np.float32) - self._dark
-        for axis, step in enumerate(shift_px):
-            mean = mean.take(np.arange(mean.shape[axis]) + step, axis, mode="clip")
-        return bin_mean(mean, 2)
+    def _match(self, sites: Floats) -> Array:
+        """(frame, pattern): how well each binned frame matches each pattern, in deviations."""
+        frames = sites.reshape(len(sites), -1)
+        starts = np.tile(np.arange(len(self._templates)) * frames.shape[1], (len(frames), 1))
+        scores = correlate(frames, frame_mean(frames), self._templates, starts)
+        return _standardise(scores.sum(axis=2))
 
     def _imprint(self, mean: Floats) -> tuple[int | None, Array]:
         """A stopped DMD leaves its pattern in the mean frame. Displaced copies show chance."""
@@ -208,6 +210,14 @@ def _strength(sigmas: Array) -> float:
     return float(np.median(sigmas.max(axis=1)))
 
 
+def _moved_back(image: Array, shift_px: tuple[int, int]) -> Array:
+    """The templates are high-passed, so an edge may be repeated, but not blanked."""
+    (height, width), (down, right) = image.shape, shift_px
+    seen = image[max(down, 0) : height + down, max(right, 0) : width + right]
+    edges = max(-down, 0), max(down, 0), max(-right, 0), max(right, 0)
+    return cv2.copyMakeBorder(seen, *edges, cv2.BORDER_REPLICATE)
+
+
 def _tissue_weights(mean: Floats) -> Floats:
     """Most of a sparse specimen's field holds only noise. No pattern order shows in the mean."""
     lone_pixels_gone = cv2.medianBlur(mean, 3)
@@ -226,61 +236,15 @@ def _standardise(scores: Array) -> Array:
     return np.asarray(scores / np.sqrt(np.maximum(variance, 1e-30))[:, None])
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _correlate(
-    burst: Array, dark: Floats, weights: Floats, templates: Floats, dy: int, dx: int
-) -> tuple[Array, Array]:
-    """Each frame's score for each pattern, moved by (dy, dx) pixels, and each frame's level."""
-    count, height, width = templates.shape
-    scores, levels = np.zeros((len(burst), count)), np.zeros(len(burst))
-    band_rows = max(1024 // width, 1)  # a band of every template stays in the cache
-    band = np.empty((band_rows, width), np.float32)
-    frame_height, frame_width = dark.shape
-    # The templates are high-passed, so a row's edge may be repeated, but not blanked.
-    line = np.empty(frame_width + 2 * abs(dx), np.float32)
-    inside, moved = line[abs(dx) :], line[abs(dx) + dx :]
-    for top in range(0, height, band_rows):
-        rows = min(band_rows, height - top)
-        pixels = band[:rows].ravel()
-        for frame in range(len(burst)):
-            for y in range(rows):
-                source = min(max(2 * (top + y) + dy, 0), frame_height - 2)
-                upper, lower = burst[frame, source], burst[frame, source + 1]
-                upper_dark, lower_dark = dark[source], dark[source + 1]
-                for x in range(frame_width):
-                    pair = np.float32(upper[x]) + np.float32(lower[x])
-                    inside[x] = pair - upper_dark[x] - lower_dark[x]
-                for x in range(abs(dx)):
-                    line[x] = inside[0]
-                    inside[frame_width + x] = inside[frame_width - 1]
-                out, weight = band[y], weights[top + y]
-                for x in range(width):
-                    out[x] = np.float32(0.25) * weight[x] * (moved[2 * x] + moved[2 * x + 1])
-            levels[frame] += pixels.sum() / (height * width)
-            for pattern in range(count):
-                template, total = templates[pattern, top : top + rows].ravel(), np.float32(0)
-                for index in range(len(pixels)):
-                    total += pixels[index] * template[index]
-                scores[frame, pattern] += total
-    return scores, levels
-
-
-@numba.njit(cache=True, nogil=True)
 def _best_path(gains: Array, start: int, penalty: float) -> Array:
     """The Viterbi path through `gains` (frame, state), where changing state costs `penalty`."""
-    frame_count, state_count = gains.shape
-    totals = np.full(state_count, -np.inf)
-    totals[start] = 0
-    came_from = np.empty(gains.shape, np.int64)
-    for frame in range(frame_count):
-        leader = totals.argmax()
-        by_changing = totals[leader] - penalty
-        for state in range(state_count):
-            came_from[frame, state] = state if totals[state] >= by_changing else leader
-            totals[state] = max(totals[state], by_changing) + gains[frame, state]
-    path = np.empty(frame_count, np.int64)
-    state = int(totals.argmax())
-    for frame in range(frame_count - 1, -1, -1):
-        path[frame] = state
-        state = came_from[frame, state]
-    return path
+    totals = np.full((len(gains) + 1, gains.shape[1]), -np.inf)
+    totals[0, start] = 0
+    for before, after, gain in zip(totals, totals[1:], gains, strict=False):
+        np.add(np.maximum(before, before[before.argmax()] - penalty), gain, out=after)
+    leaders = totals.argmax(axis=1)
+    path = [leaders[-1]]
+    for frame in range(len(gains) - 1, 0, -1):
+        stayed = totals[frame, path[-1]] >= totals[frame, leaders[frame]] - penalty
+        path.append(path[-1] if stayed else leaders[frame])
+    return np.array(path[::-1])

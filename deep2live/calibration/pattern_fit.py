@@ -1,18 +1,19 @@
 """Finding where the calibrated patterns lie in the tissue, from a burst's own frames."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from deep2live.arrays import Array, Floats, bin_mean
+from deep2live.arrays import Array, Floats, bin_mean, frame_mean
 from deep2live.calibration.calibration import Calibration
+from deep2live.calibration.correlation import correlate
 from deep2live.calibration.detail import Layout
-from deep2live.calibration.pyramid import jit
+from deep2live.calibration.pyramid import at, jit
 from deep2live.two_cores import in_halves
 
 MAX_SHIFT_PX = 12
 _REACH_SITES = MAX_SHIFT_PX // 2
-_STRIPS = 16
 _FOUND_SIGMAS = 4.5  # chance reaches this once in a thousand searches of the whole range
 _LEAST_SHIFT_PX = 0.35  # a smaller one costs under 2% of the signal
 _NEIGHBOURS = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
@@ -35,15 +36,18 @@ class PatternLocator:
 
     def __init__(self, calibration: Calibration) -> None:
         self.layout = layout = Layout.of_frame(calibration.shape)
-        binned = bin_mean(calibration.patterns, 2) / bin_mean(calibration.on_level, 2)
-        centred = layout.flatten(np.clip(binned - binned.mean(axis=0), -2, 2))
         # With a margin, a pattern can be read at any offset in the range.
-        self._margin = (_REACH_SITES + 2) * (layout.stride + 1)
-        self._patterns = np.pad(centred, [(0, 0), (self._margin, self._margin)])
+        self._margin = margin = (_REACH_SITES + 2) * (layout.stride + 1)
+        self._patterns = np.zeros((calibration.count, layout.window.size + 2 * margin), np.float32)
+        mean = bin_mean(frame_mean(calibration.patterns), 2)
+        on_level = bin_mean(calibration.on_level, 2)
+        for stored, pattern in zip(self._patterns, calibration.patterns, strict=True):
+            centred = np.clip((bin_mean(pattern, 2) - mean) / on_level, -2, 2)
+            stored[margin:-margin] = layout.flatten(centred[None])
 
     def locate(self, detail: Floats, order: Array) -> PatternFit:
         """`order` gives the pattern that lit each frame."""
-        mean = _mean(detail)
+        mean = frame_mean(detail)
         site, blocks = self._climb(detail, mean, order, np.zeros(2, int))
         if _sigmas(blocks[0]) < _FOUND_SIGMAS:
             # The peak is two sites wide, so every other site of a chessboard is enough.
@@ -60,10 +64,14 @@ class PatternLocator:
 
     def in_tissue(self, order: Array, fit: PatternFit) -> Floats:
         """The centred pattern of each frame (n, site), moved to where it was found."""
-        whole, part = np.divmod(-np.array(fit.shift_px) / 2, 1)
-        start = self._margin + int(whole[0]) * self.layout.stride + int(whole[1])
-        moved = np.empty((len(order), self.layout.window.size), np.float32)
-        _move(self._patterns, order, start, self.layout.stride, part, self.layout.window, moved)
+        whole, (down, right) = np.divmod(-np.array(fit.shift_px) / 2, 1)
+        stride, window = self.layout.stride, self.layout.window
+        start = self._margin + int(whole[0]) * stride + int(whole[1])
+        moved = np.empty((len(order), window.size), np.float32)
+        place = start, stride, np.float32(down), np.float32(right)
+        in_halves(
+            lambda part: _move(self._patterns, order[part], *place, window, moved[part]), moved
+        )
         return moved
 
     def _climb(
@@ -79,15 +87,19 @@ class PatternLocator:
 
     def _match(self, detail: Floats, mean: Floats, order: Array, sites: Array) -> Array:
         """(site, frame, strip): the correlation of each strip of each frame, for each shift."""
-        starts = self._margin - sites @ (self.layout.stride, 1)
-        blocks = np.empty((len(detail), _STRIPS, len(sites)))
-        in_halves(
-            lambda part: _correlate(
-                detail[part], mean, self._patterns, order[part], starts, blocks[part]
-            ),
-            detail,
-        )
-        return blocks.transpose(2, 0, 1)
+        offsets = self._margin - sites @ (self.layout.stride, 1)
+        starts = order[:, None] * self._patterns.shape[1] + offsets
+        return correlate(detail, mean, self._patterns, starts).swapaxes(0, 1)
+
+
+_locators: WeakKeyDictionary[Calibration, PatternLocator] = WeakKeyDictionary()
+
+
+def locator_of(calibration: Calibration) -> PatternLocator:
+    """The one that the order check and the reconstruction share, since it is large."""
+    if calibration not in _locators:
+        _locators[calibration] = PatternLocator(calibration)
+    return _locators[calibration]
 
 
 def _sigmas(blocks: Array) -> float:
@@ -112,49 +124,21 @@ def _peak_px(site: Array, strips: Array) -> tuple[Array, float]:
 
 
 @jit
-def _mean(detail: Floats) -> Floats:
-    total = np.zeros(detail.shape[1], np.float32)
-    for frame in detail:
-        for index in range(len(total)):
-            total[index] += frame[index]
-    return total / np.float32(len(detail))
-
-
-@jit
-def _correlate(
-    detail: Floats, mean: Floats, patterns: Floats, order: Array, starts: Array, blocks: Array
-) -> None:
-    length = len(mean) // _STRIPS
-    centred = np.empty(length, np.float32)
-    for frame in range(len(detail)):
-        for strip in range(_STRIPS):
-            first = strip * length
-            light, usual = detail[frame, first:], mean[first:]
-            for index in range(length):
-                centred[index] = light[index] - usual[index]
-            for shift in range(len(starts)):
-                pattern = patterns[order[frame], starts[shift] + first :]
-                total = np.float32(0)
-                for index in range(length):
-                    total += centred[index] * pattern[index]
-                blocks[frame, strip, shift] = total
-
-
-@jit
 def _move(
     patterns: Floats,
     order: Array,
     start: int,
     stride: int,
-    part: Array,
+    down: np.float32,
+    right: np.float32,
     window: Floats,
     moved: Floats,
 ) -> None:
-    down, right = np.float32(part[0]), np.float32(part[1])
+    back = np.float32(1) - right
     for frame in range(len(order)):
-        upper, lower = patterns[order[frame], start:], patterns[order[frame], start + stride :]
-        out = moved[frame]
-        for index in range(len(out)):
-            above = upper[index] + right * (upper[index + 1] - upper[index])
-            below = lower[index] + right * (lower[index + 1] - lower[index])
-            out[index] = window[index] * (above + down * (below - above))
+        shown = order[frame]
+        for site in range(len(window)):
+            upper, lower = start + site, start + site + stride
+            above = back * patterns[shown, at(upper)] + right * patterns[shown, at(upper + 1)]
+            below = back * patterns[shown, at(lower)] + right * patterns[shown, at(lower + 1)]
+            moved[frame, site] = window[site] * (above + down * (below - above))

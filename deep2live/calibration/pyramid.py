@@ -1,71 +1,72 @@
-"""Compiled steps that take a frame to half resolution, and find its smooth halo."""
+"""Compiled steps between a frame's resolutions, and the smooth halo that they find.
+
+The first start waits while these loops compile, and so they are kept cheap to compile wherever
+live imaging needs them. They index arrays directly, and neither allocate, slice nor call anything.
+"""
 
 import numba
 import numpy as np
 
-from deep2live.arrays import Floats
+from deep2live.arrays import Array, Floats, bin_mean
 
 jit = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-# For steps that work on one row, where the call itself would cost as much as the work.
-row_jit = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy", forceinline=True)
+# Marks an index as never negative. A loop that might count from the end cannot be vectorised.
+at = np.uintp
 QUARTER = np.float32(0.25)
 HALF = np.float32(0.5)
 _THREE_QUARTERS = np.float32(0.75)
 
 
-@jit
-def smooth(source: Floats, target: Floats, line: Floats) -> None:
-    """Blur with [1, 2, 1] / 4 along both axes. `line` is scratch space, two longer than a row."""
-    height, width = source.shape
-    for y in range(height):
-        above, here, below = source[max(y - 1, 0)], source[y], source[min(y + 1, height - 1)]
-        for x in range(width):
-            line[x + 1] = QUARTER * (above[x] + below[x]) + HALF * here[x]
-        line[0], line[width + 1] = line[1], line[width]
-        out = target[y]
-        for x in range(width):
-            out[x] = QUARTER * (line[x] + line[x + 2]) + HALF * line[x + 1]
-
-
-@jit
-def halve(source: Floats, target: Floats) -> None:
-    """Average blocks of 2 x 2."""
-    for y in range(target.shape[0]):
-        upper, lower, out = source[2 * y], source[2 * y + 1], target[y]
-        for x in range(target.shape[1]):
-            out[x] = QUARTER * (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1])
-
-
-def halved(image: Floats) -> Floats:
-    """A new image of the means of 2 x 2 blocks."""
-    result = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.float32)
-    halve(image, result)
+def smoothed(images: Floats) -> Floats:
+    """Images (n, y, x), blurred with [1, 2, 1] / 4 along both axes."""
+    _, height, width = images.shape
+    result = np.empty(images.shape, np.float32)
+    smooth(_rows(images), _rows(result), height, np.empty(width + 2, np.float32))
     return result
 
 
-@jit
-def double(source: Floats, target: Floats, line: Floats) -> None:
-    """Bilinear upsampling by two."""
-    height, width = source.shape
-    for y in range(2 * height):
-        here, other = source[y // 2], source[min(max(y // 2 + 2 * (y % 2) - 1, 0), height - 1)]
-        for x in range(width):
-            line[x + 1] = _THREE_QUARTERS * here[x] + QUARTER * other[x]
-        line[0], line[width + 1] = line[1], line[width]
-        out = target[y]
-        for x in range(width):
-            out[2 * x] = _THREE_QUARTERS * line[x + 1] + QUARTER * line[x]
-            out[2 * x + 1] = _THREE_QUARTERS * line[x + 1] + QUARTER * line[x + 2]
+def doubled(images: Floats) -> Floats:
+    """Images (n, y, x), upsampled bilinearly by two."""
+    count, height, width = images.shape
+    result = np.empty((count, 2 * height, 2 * width), np.float32)
+    double(_rows(images), _rows(result), height, np.empty(width + 2, np.float32))
+    return result
+
+
+def halo_of(quarter: Floats) -> Floats:
+    """Quarter-resolution images, blurred by about 10 camera pixels into half-resolution ones."""
+    return doubled(doubled(smoothed(smoothed(bin_mean(quarter, 2)))))
+
+
+def _rows(images: Array) -> Array:
+    return images.reshape(-1, images.shape[-1])
 
 
 @jit
-def find_halo(quarter: Floats, halo: Floats, medium: Floats, coarse: Floats, line: Floats) -> None:
-    """Blur a quarter-resolution image by about 10 camera pixels, into a half-resolution one.
+def smooth(source: Floats, target: Floats, height: int, line: Floats) -> None:
+    """For images of `height` rows, one below the other. `line` is two longer than a row."""
+    width = source.shape[1]
+    for top in range(0, len(source), height):
+        for y in range(top, top + height):
+            above, below = y - (y > top), y + (y < top + height - 1)
+            for x in range(width):
+                line[x + 1] = QUARTER * (source[above, x] + source[below, x]) + HALF * source[y, x]
+            line[0], line[width + 1] = line[1], line[width]
+            for x in range(width):
+                target[y, x] = QUARTER * (line[x] + line[x + 2]) + HALF * line[x + 1]
 
-    `medium` is scratch space of the input's size, and `coarse` holds two images of half that.
-    """
-    halve(quarter, coarse[0])
-    smooth(coarse[0], coarse[1], line)
-    smooth(coarse[1], coarse[0], line)
-    double(coarse[0], medium, line)
-    double(medium, halo, line)
+
+@jit
+def double(source: Floats, target: Floats, height: int, line: Floats) -> None:
+    """With the arguments of `smooth`."""
+    width = source.shape[1]
+    for top in range(0, len(source), height):
+        for row in range(2 * top, 2 * (top + height)):
+            y = row >> 1
+            other = y + (y < top + height - 1) if row & 1 else y - (y > top)
+            for x in range(width):
+                line[x + 1] = _THREE_QUARTERS * source[y, x] + QUARTER * source[other, x]
+            line[0], line[width + 1] = line[1], line[width]
+            for x in range(width):
+                target[row, 2 * x] = _THREE_QUARTERS * line[x + 1] + QUARTER * line[x]
+                target[row, 2 * x + 1] = _THREE_QUARTERS * line[x + 1] + QUARTER * line[x + 2]

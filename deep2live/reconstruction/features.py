@@ -10,8 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from deep2live.arrays import Array, Floats, blur, resize
-from deep2live.calibration.pyramid import QUARTER, halved, jit
+from deep2live.arrays import Floats, bin_mean, blur, frame_mean, resize
 from deep2live.reconstruction import aligned_sums as planes
 from deep2live.reconstruction.front_end import AlignedBurst, FrontEnd
 
@@ -49,10 +48,7 @@ def features(front_end: FrontEnd, burst: AlignedBurst) -> Features:
     # Map 8 is the base image, and 0 to 3, 9 and 10 are what it leaves unexplained in the pattern
     # sums. Maps 4 to 7, 11 and 12 are bands of the mean frame.
     base = np.divide(base, np.float32(scale), out=maps[8])
-    gains = 1 / scale, 1 / typical, 1 / (count * front_end.fill * scale), 1 / front_end.fill
-    mean = _split_phases(
-        burst.full, burst.measured, burst.response, np.array(gains, np.float32), maps
-    )
+    mean = _split_phases(front_end, burst, scale, maps)
     fine, medium, coarse = _blurs(mean)
     maps[4:8] -= fine
     np.subtract(fine, medium, out=maps[11])
@@ -68,7 +64,7 @@ def features(front_end: FrontEnd, burst: AlignedBurst) -> Features:
     # Other planes show in the mean frame and not in the base image. So how far one predicts the
     # other tells the network how far to trust the mean frame, which has much less noise.
     maps[20] = _unexplained(base, mean, coverage)
-    misfit = blur(halved(maps[20]), 2.5) / halved(relative_noise)
+    misfit = blur(bin_mean(maps[20], 2), 2.5) / bin_mean(relative_noise, 2)
     maps[21] = np.log(misfit.std() / _MISFIT_NOISE_SHARE + 0.3)
     # The more that light which scattered a short way adds, the deeper the plane.
     weight = np.maximum(maps[20] + base, 0)
@@ -81,47 +77,34 @@ def features(front_end: FrontEnd, burst: AlignedBurst) -> Features:
     return Features(maps, scale)
 
 
-@jit
-def _split_phases(
-    full: Floats, measured: Floats, response: Floats, gains: Floats, maps: Floats
-) -> Floats:
+def _split_phases(front_end: FrontEnd, burst: AlignedBurst, scale: float, maps: Floats) -> Floats:
     """From the base image in map 8, fill 0 to 3, 9, 10 and 16, and put the mean frame in 4 to 7.
 
     That mean frame is as if every pixel had been lit equally often. It is returned binned.
     """
-    per_scale, per_typical, per_mean, per_fill = gains[0], gains[1], gains[2], gains[3]
-    _, height, width = maps.shape
-    mean = np.zeros((height, width), np.float32)
-    maps[16] = 0
-    for y in range(height):
-        base, halo, own_halo = maps[8, y], measured[planes.HALO, y], response[planes.HALO, y]
-        binned, mean_excess = mean[y], maps[16, y]
-        for phase in range(4):
-            row, first = 2 * y + phase // 2, phase % 2
-            product, energy = full[planes.PRODUCT, row, first:], full[planes.ENERGY, row, first:]
-            out = maps[phase, y]
-            for x in range(width):
-                sharp = per_scale * (product[2 * x] - halo[x])
-                out[x] = per_typical * (sharp - (energy[2 * x] - own_halo[x]) * base[x])
-            total, lighting = full[planes.TOTAL, row, first:], full[planes.LIGHTING, row, first:]
-            out = maps[4 + phase, y]
-            for x in range(width):
-                excess = per_fill * lighting[2 * x]
-                out[x] = per_mean * total[2 * x] - excess * base[x]
-                binned[x] += QUARTER * out[x]
-                mean_excess[x] += QUARTER * excess
-        for index, plane in ((9, planes.NEAR), (10, planes.WIDE)):
-            value, unit, out = measured[plane, y], response[plane, y], maps[index, y]
-            for x in range(width):
-                out[x] = (per_typical + per_typical) * (per_scale * value[x] - unit[x] * base[x])
-    return mean
+    count, base = burst.frame_count, maps[8]
+    per_scale, per_typical = 1 / scale, 1 / (count * front_end.typical_response)
+    measured, response = burst.measured, burst.response
+    # What the base image leaves unexplained in each sum.
+    halo = per_scale * measured[planes.HALO] - base * response[planes.HALO]
+    for index, plane in ((9, planes.NEAR), (10, planes.WIDE)):
+        misfit = per_scale * measured[plane] - base * response[plane]
+        np.multiply(misfit, 2 * per_typical, out=maps[index])
+    for phase, (y, x) in enumerate(np.ndindex(2, 2)):
+        full = np.ascontiguousarray(burst.full[:, y::2, x::2])
+        misfit = per_scale * full[planes.PRODUCT] - base * full[planes.ENERGY]
+        np.multiply(misfit - halo, per_typical, out=maps[phase])
+        evened = per_scale / count * full[planes.TOTAL] - base * full[planes.LIGHTING]
+        np.divide(evened, front_end.fill, out=maps[4 + phase])
+    np.divide(bin_mean(burst.full[planes.LIGHTING], 2), front_end.fill, out=maps[16])
+    return frame_mean(maps[4:8])
 
 
 def _blurs(image: Floats) -> list[Floats]:
     """A half-resolution image blurred by about 2, 5 and 13 camera pixels."""
     fine = blur(image, 1)
     medium = blur(fine, 2.5)
-    return [fine, medium, resize(blur(halved(medium), 3), (len(image), image.shape[1]))]
+    return [fine, medium, resize(blur(bin_mean(medium, 2), 3), (len(image), image.shape[1]))]
 
 
 def _unexplained(base: Floats, mean: Floats, weight: Floats) -> Floats:
@@ -133,48 +116,20 @@ def _unexplained(base: Floats, mean: Floats, weight: Floats) -> Floats:
     target, image = (_less_trend(part, rows, columns) for part in (base, mean))
     blurs = [image, *_blurs(image)]
     bands = np.array([*(finer - coarser for finer, coarser in pairwise(blurs)), blurs[-1], target])
-    products = _products(bands.reshape(len(bands), -1), weight.clip(0, 1).ravel())
+    # Here and below, BLAS would wake its threads. Rows are summed apart to keep their precision.
+    by_row = np.einsum("ayx,byx->aby", bands * weight.clip(0, 1), bands)
+    products = by_row.sum(axis=2, dtype=np.float64)
     normal = products[:-1, :-1]
     mix = np.linalg.solve(normal + np.diag(1e-4 * np.diag(normal) + 1e-9), products[:-1, -1])
-    # Here and below, BLAS would wake its threads.
     return np.asarray(np.einsum("a,ayx->yx", np.array([*mix, -1], np.float32), bands))
 
 
-@jit
-def _products(images: Floats, weight: Floats) -> Array:
-    products = np.empty((len(images), len(images)))
-    for first in range(len(images)):
-        for second in range(first + 1):
-            one, other, total = images[first], images[second], np.float32(0)
-            for site in range(len(weight)):
-                total += weight[site] * one[site] * other[site]
-            products[first, second] = products[second, first] = total
-    return products
-
-
-@jit
 def _less_trend(image: Floats, rows: Floats, columns: Floats) -> Floats:
     """The image less its best fit by products of two orthonormal bases (degree, position)."""
-    result = image.copy()
-    height, width = image.shape
-    profile, fitted = np.empty(width, np.float32), np.empty(width, np.float32)
-    for row_basis in rows:
-        profile[:] = fitted[:] = 0
-        for y in range(height):
-            line = image[y]
-            for x in range(width):
-                profile[x] += row_basis[y] * line[x]
-        for column_basis in columns:
-            amount = np.float32(0)
-            for x in range(width):
-                amount += profile[x] * column_basis[x]
-            for x in range(width):
-                fitted[x] += amount * column_basis[x]
-        for y in range(height):
-            line = result[y]
-            for x in range(width):
-                line[x] -= row_basis[y] * fitted[x]
-    return result
+    amounts = np.einsum("ax,bx->ab", np.einsum("ay,yx->ax", rows, image), columns)
+    return np.asarray(
+        image - np.einsum("ay,ax->yx", rows, np.einsum("ab,bx->ax", amounts, columns))
+    )
 
 
 @lru_cache(16)

@@ -5,19 +5,25 @@ from functools import cached_property
 
 import numpy as np
 
-from deep2live.arrays import Array, Floats, blur, pad_to_multiple
+from deep2live.arrays import Array, Floats, bin_mean, blur, frame_mean, pad_to_multiple
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.detail import detail, native
-from deep2live.calibration.pattern_fit import MAX_SHIFT_PX, PatternFit, PatternLocator
-from deep2live.calibration.pyramid import halved
+from deep2live.calibration.pattern_fit import MAX_SHIFT_PX, PatternFit, locator_of
 from deep2live.reconstruction import aligned_sums as planes
 from deep2live.reconstruction import sensor
-from deep2live.reconstruction.aligned_sums import PATTERN_UNIT, sum_bands, sum_pixels
+from deep2live.reconstruction.aligned_sums import (
+    PATTERN_UNIT,
+    PixelSums,
+    centre,
+    sum_bands,
+    sum_pixels,
+)
 from deep2live.reconstruction.frame_motion import Track, estimate_path
 from deep2live.two_cores import together
 
 SIZE_MULTIPLE_PX = 16
 _MARGIN_PX = MAX_SHIFT_PX + 4
+Shift = tuple[float, float]  # y and x
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class AlignedBurst:
     # layer would give under the same patterns.
     bands: Floats
     track: Track
-    pattern_shift_px: tuple[float, float]
+    pattern_shift_px: Shift
 
     def pooled_with(self, other: "AlignedBurst") -> "AlignedBurst":
         """The sums of both bursts, which must have been moved to the same place.
@@ -80,11 +86,11 @@ class AlignedBurst:
     @cached_property
     def sharp(self) -> Floats:
         """Pattern times frame, less its halo, at half resolution."""
-        return np.asarray(halved(self.full[planes.PRODUCT]) - self.measured[planes.HALO])
+        return np.asarray(bin_mean(self.full[planes.PRODUCT], 2) - self.measured[planes.HALO])
 
     @cached_property
     def sharp_response(self) -> Floats:
-        return np.asarray(halved(self.full[planes.ENERGY]) - self.response[planes.HALO])
+        return np.asarray(bin_mean(self.full[planes.ENERGY], 2) - self.response[planes.HALO])
 
     @cached_property
     def mean_frame(self) -> Floats:
@@ -108,7 +114,7 @@ class AlignedBurst:
             half[planes.NEAR] - half[planes.PATTERN_ALONE] * half[planes.NEAR_ALONE] / count
             for half, count in zip(self.bands[0], counts, strict=True)
         ]
-        even, odd = (blur(halved(image), 1).astype(np.float64) for image in images)
+        even, odd = (blur(bin_mean(image, 2), 1).astype(np.float64) for image in images)
         energy = (even * even + odd * odd).sum() / 2
         return max(float((even * odd).sum() / energy), 0.0) if energy > 0 else 0.0
 
@@ -118,11 +124,11 @@ class FrontEnd:
 
     def __init__(self, calibration: Calibration) -> None:
         self.calibration = calibration
-        self.locator = PatternLocator(calibration)
+        self.locator = locator_of(calibration)
         on_level, count = calibration.on_level, calibration.count
         self.illumination: Floats = on_level / on_level.max()
         self.padded_shape = pad_to_multiple(on_level, SIZE_MULTIPLE_PX).shape
-        mean_share = calibration.patterns.mean(axis=0) / on_level
+        mean_share = frame_mean(calibration.patterns) / on_level
         broad = blur(mean_share, 8)
         self.fill = float(mean_share[broad > 0.2 * np.percentile(broad, 95)].mean())
         self._patterns = np.empty((count, *np.add(calibration.shape, 2 * _MARGIN_PX)), np.int16)
@@ -136,7 +142,7 @@ class FrontEnd:
         lit = blur(sharp, 4) > 0.2 * np.percentile(sharp, 95)
         # For each frame, over the part of the field that the patterns reach.
         self.typical_response = float(sharp[lit].mean()) / count
-        self.pattern_variance = float(halved(at_rest.full[planes.ENERGY])[lit].mean()) / count
+        self.pattern_variance = float(bin_mean(at_rest.full[planes.ENERGY], 2)[lit].mean()) / count
 
     def survey(self, frames: Array, order: Array) -> Survey:
         """Mend the frames, which were lit by the patterns `order`, and find those patterns."""
@@ -157,12 +163,13 @@ class FrontEnd:
         dark: Floats,
         order: Array,
         track: Track,
-        pattern_shift_px: tuple[float, float] = (0, 0),
+        pattern_shift_px: Shift = (0, 0),
     ) -> AlignedBurst:
         """Sum frames along a given track."""
         full, checker, binned = self._move(frames, dark, order, track.shifts_px, pattern_shift_px)
+        centre(full, len(frames))
         bands = np.empty((2, 2, planes.BAND_PLANE_COUNT, *checker.shape), np.float32)
-        mean_pattern = halved(full[planes.LIGHTING])
+        mean_pattern = bin_mean(full[planes.LIGHTING], 2)
         together(
             lambda: sum_bands(binned[0], binned[1], mean_pattern, bands[0]),
             lambda: sum_bands(binned[1], binned[1], mean_pattern, bands[1]),
@@ -171,41 +178,22 @@ class FrontEnd:
         return AlignedBurst(len(frames), full, checker, bands, track, pattern_shift_px)
 
     def moved_back(
-        self,
-        frames: Array,
-        dark: Floats,
-        order: Array,
-        shifts_px: Array,
-        pattern_shift_px: tuple[float, float],
+        self, frames: Array, dark: Floats, order: Array, shifts_px: Array, pattern_shift_px: Shift
     ) -> Floats:
         """The frames above dark, and their patterns less `fill`, as the tissue saw them.
 
         They are at half resolution: (frames or patterns, frame, y / 2, x / 2).
         """
-        return self._move(frames, dark, order, shifts_px, pattern_shift_px)[2]
+        return self._move(frames, dark, order, shifts_px, pattern_shift_px).binned
 
     def _move(
-        self,
-        frames: Array,
-        dark: Floats,
-        order: Array,
-        shifts_px: Array,
-        pattern_shift_px: tuple[float, float],
-    ) -> tuple[Floats, Floats, Floats]:
-        """The `full`, `checker` and `binned` of `sum_pixels`."""
-        height, width = (size // 2 for size in self.padded_shape)
-        full = np.empty((planes.FULL_PLANE_COUNT, *self.padded_shape), np.float32)
-        checker = np.empty((height, width), np.float32)
-        binned = np.empty((2, len(frames), height, width), np.float32)
+        self, frames: Array, dark: Floats, order: Array, shifts_px: Array, pattern_shift_px: Shift
+    ) -> PixelSums:
         whole_px = np.rint(shifts_px).astype(np.int64)
         origin_px = _MARGIN_PX - np.array(pattern_shift_px, float)
-        inputs = native(frames), dark, self._patterns, order, whole_px, origin_px
-        together(
-            lambda: sum_pixels(*inputs, (0, height // 2), full, checker, binned),
-            lambda: sum_pixels(*inputs, (height // 2, height), full, checker, binned),
-            frames.size,
+        return sum_pixels(
+            native(frames), dark, self._patterns, order, whole_px, origin_px, self.padded_shape
         )
-        return full, checker, binned
 
     def crop(self, padded: Floats) -> Floats:
         height, width = self.calibration.shape

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import fft
 
 from deep2live.arrays import Array
-from deep2live.calibration.pyramid import jit
 
 _STEP_SITES = 0.7  # the usual move from one frame to the next, in a search
 _JUMP_CHANCE = 1e-3  # of any other move, against staying put
@@ -29,37 +28,22 @@ def expected_path(log_likelihood: Array, shifts: Array) -> Array:
     # (frame, axis, to, from), for the step from each frame to the next.
     moves = np.diff(shifts, axis=0)[:, :, None, None] + (steps[:, None] - steps)
     chances = np.exp(-0.5 * (moves / _STEP_SITES) ** 2) + _JUMP_CHANCE
-    from_earlier = _carry(evidence, chances)
-    from_later = _carry(evidence[::-1].copy(), chances[::-1].swapaxes(2, 3).copy())[::-1]
-    belief = from_earlier * evidence * from_later
+    both_ways = np.stack([chances, chances[::-1].swapaxes(2, 3)], axis=2)
+    expected = _carry(np.stack([evidence, evidence[::-1]], axis=1), both_ways)
+    belief = expected[:, 0] * evidence * expected[::-1, 1]
     belief /= belief.sum(axis=(1, 2), keepdims=True)
     return np.asarray(
         shifts + np.stack([belief.sum(axis=2) @ steps, belief.sum(axis=1) @ steps], 1)
     )
 
 
-@jit
 def _carry(evidence: Array, chances: Array) -> Array:
-    """Where the frames before each one expect it to be."""
-    count, size, _ = evidence.shape
-    expected = np.ones((count, size, size))
-    halfway = np.empty((size, size))
-    for frame in range(count - 1):
-        total = 0.0
-        for y in range(size):
-            for x in range(size):
-                chance = 0.0
-                for source in range(size):
-                    belief = expected[frame, source, x] * evidence[frame, source, x]
-                    chance += chances[frame, 0, y, source] * belief
-                halfway[y, x] = chance
-                total += chance
-        for y in range(size):
-            for x in range(size):
-                chance = 0.0
-                for source in range(size):
-                    chance += chances[frame, 1, x, source] * halfway[y, source]
-                expected[frame + 1, y, x] = chance / total
+    """Where the frames before each one expect it to be, as (frame, direction of time, y, x)."""
+    expected = np.ones_like(evidence)
+    down, across = chances[:, 0], chances[:, 1].swapaxes(2, 3)
+    for frame in range(len(chances)):
+        carried = down[frame] @ (expected[frame] * evidence[frame]) @ across[frame]
+        np.divide(carried, carried.sum(axis=(1, 2), keepdims=True), out=expected[frame + 1])
     return expected
 
 
@@ -75,12 +59,13 @@ def smooth_path(measured: Array, shot_variance: Array) -> tuple[Array, float, fl
     log_odds = variance = 0.0
     for terms, least_noise in zip(spectrum[1:].T, shot_variance, strict=True):
         noises = least_noise + _PATTERN_JITTERS
-        evidence = _log_evidence(terms**2, priors, noises)
+        spreads = priors + noises[:, None, None]  # (noise, kind, frequency)
+        evidence = -(np.log(spreads) + terms**2 / spreads).sum(axis=2) / 2
         log_odds += evidence.max() - evidence[:, 0].max()
         weights = np.exp(evidence - evidence.max())
         choices, kinds = np.nonzero(weights > 1e-4)
         shares = weights[choices, kinds] / weights.sum()
-        gains = priors[kinds] / (priors[kinds] + noises[choices, None])
+        gains = priors[kinds] / spreads[choices, kinds]
         terms *= shares @ gains
         variance += float(shares * noises[choices] @ gains.sum(axis=1)) / len(measured)
     return fft.idct(spectrum, norm="ortho", axis=0), log_odds, variance
@@ -91,21 +76,3 @@ def _path_spectra(count: int) -> Array:
     """(kind, frequency). The first kind is a still specimen."""
     falling = 1 / (1 + (np.arange(1, count) / count / _PATH_CORNERS[:, None]) ** 3)
     return np.vstack([np.zeros(count - 1), *(_PATH_VARIANCES[:, None, None] * falling)])
-
-
-@jit
-def _log_evidence(power: Array, priors: Array, noises: Array) -> Array:
-    """(noise, kind), for independent normal terms. One logarithm serves eight of them."""
-    evidence = np.empty((len(noises), len(priors)))
-    for choice in range(len(noises)):
-        for kind in range(len(priors)):
-            total = 0.0
-            for first in range(0, len(power), 8):
-                product = 1.0
-                for term in range(first, min(first + 8, len(power))):
-                    variance = priors[kind, term] + noises[choice]
-                    product *= variance
-                    total += power[term] / variance
-                total += np.log(product)
-            evidence[choice, kind] = -total / 2
-    return evidence

@@ -6,10 +6,9 @@ import cv2
 import numpy as np
 from scipy import fft
 
-from deep2live.arrays import Array, Floats, blur
+from deep2live.arrays import Array, Floats, blur, frame_mean
 from deep2live.calibration.calibration import Calibration
-from deep2live.calibration.pyramid import jit, row_jit
-from deep2live.two_cores import in_halves, together
+from deep2live.two_cores import in_halves
 
 _HOT_SIGMAS = 5.0
 _STEPS = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
@@ -27,13 +26,7 @@ class Repaired:
 
 def repair(frames: Array, order: Array, calibration: Calibration) -> Repaired:
     """Fill in hot pixels from their neighbours, and bring the dark frame up to date."""
-    mean, peak = np.empty((2, *frames.shape[1:]), np.float32)
-    middle = len(mean) // 2
-    together(
-        lambda: _mean_and_peak(frames, 0, middle, mean, peak),
-        lambda: _mean_and_peak(frames, middle, len(mean), mean, peak),
-        frames.size,
-    )
+    mean, peak = frame_mean(frames), frames.max(axis=0)
     dark = _fitting_dark(mean, calibration.dark)
     dark = dark + _column_offsets(mean - dark)
     light = mean - dark
@@ -60,12 +53,8 @@ def _fitting_dark(mean: Floats, dark: Floats) -> Floats:
 
 def _beside(frames: Array, dark: Floats, rows: Array, columns: Array) -> Array:
     """(frame, pixel): the median light of four neighbours, since one of them may be hot too."""
-    places = np.array([rows, columns]) + _STEPS[:, :, None]
-    outside = (places < 0) | (places >= np.array(dark.shape)[:, None])
-    places -= 2 * _STEPS[:, :, None] * outside
-    around = places[:, 0], places[:, 1]
-    light = frames[:, *around] - dark[around]
-    return np.asarray((light.sum(axis=1) - light.max(axis=1) - light.min(axis=1)) / 2)
+    around = _around(rows, columns, 1, dark.shape)
+    return _median_of_four(*(frames[:, *around] - dark[around]).swapaxes(0, 1))
 
 
 def _hot_pixels(
@@ -98,9 +87,11 @@ def _column_offsets(light: Floats) -> Floats:
     if _median(abs(upper + lower)) <= 1.5 * _median(abs(upper - lower)):
         return np.zeros(width, np.float32)
     # Trust the rows where little changes from top to bottom, which offsets have no part in.
-    unrest = cv2.blur(np.diff(light, axis=0, append=light[-2:-1]) ** 2, _CALM_AREA_PX)[:, 1:]
-    weights = (unrest.mean() / (unrest + 1e-3 * unrest.mean() + 1e-30)) ** 2 + 1e-9
-    steps = (weights * np.diff(light, axis=1)).sum(axis=0) / weights.sum(axis=0)
+    changes = np.diff(light, axis=0, append=light[-2:-1])
+    unrest = cv2.blur(changes * changes, _CALM_AREA_PX)
+    usual = cv2.mean(unrest)[0]
+    weights = np.square(usual / (unrest[:, 1:] + (1e-3 * usual + 1e-30))) + 1e-9
+    steps = np.einsum("yx,yx->x", weights, np.diff(light, axis=1)) / weights.sum(axis=0)
     spectrum = fft.dct(np.concatenate([[0], steps.cumsum()]), norm="ortho")
     power = spectrum**2
     white = power[width // 2 :].mean()
@@ -109,13 +100,15 @@ def _column_offsets(light: Floats) -> Floats:
     return np.asarray(fft.idct(spectrum * share, norm="ortho"), np.float32)
 
 
-def _saturated_share(peak: Floats) -> float:
+def _saturated_share(peak: Array) -> float:
     """Clipping piles pixels up on one highest value, whatever the bit depth or the scale."""
     highest = peak.max()
     clipped = np.count_nonzero(peak == highest)
     if clipped < _LEAST_CLIPPED_PIXELS or highest <= 0:
         return 0.0
-    next_highest = peak.max(where=peak < highest, initial=-np.inf)
+    next_highest = peak.max(where=peak < highest, initial=peak.min())
+    if next_highest == highest:
+        return 1.0
     return clipped / peak.size if clipped > 2 * np.count_nonzero(peak == next_highest) else 0.0
 
 
@@ -124,50 +117,27 @@ def _median(values: Array) -> float:
     return float(np.sort(values, axis=None)[values.size // 2])
 
 
-@row_jit
-def _inward(index: int, centre: int, size: int) -> int:
-    """The index, or the opposite one from `centre` if it is past an edge."""
-    return index if 0 <= index < size else 2 * centre - index
-
-
-@row_jit
-def _ring(light: Floats, y: int, x: int, reach: int) -> float:
-    """The median of the four pixels at this distance."""
-    height, width = light.shape
-    above, below = light[_inward(y - reach, y, height), x], light[_inward(y + reach, y, height), x]
-    left, right = light[y, _inward(x - reach, x, width)], light[y, _inward(x + reach, x, width)]
-    middle = min(max(above, below), max(left, right)), max(min(above, below), min(left, right))
-    return float(middle[0] + middle[1]) / 2
-
-
-@jit
 def _lone_peaks(light: Floats, threshold: float) -> tuple[Array, Array]:
     """Pixels that pass their neighbours by `threshold`, with no skirt such as a lens leaves."""
-    height, width = light.shape
-    found = []
-    for y in range(height):
-        here, above, below = light[y], light[abs(y - 1)], light[_inward(y + 1, y, height)]
-        for x in range(width):
-            if here[x] - min(above[x], below[x]) > threshold:
-                beside = _ring(light, y, x, 1)
-                if here[x] - beside > max(threshold, 6 * (beside - _ring(light, y, x, 2))):
-                    found.append(y * width + x)
-    places = np.array(found)
-    return places // width, places % width
+    padded = cv2.copyMakeBorder(light, 1, 1, 1, 1, cv2.BORDER_REFLECT_101)
+    beside = _median_of_four(
+        padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
+    )
+    rows, columns = np.divmod(np.flatnonzero(light - beside > threshold), light.shape[1])
+    beside, further = beside[rows, columns], light[_around(rows, columns, 2, light.shape)]
+    is_lone = light[rows, columns] - beside > 6 * (beside - _median_of_four(*further))
+    return rows[is_lone], columns[is_lone]
 
 
-@jit
-def _mean_and_peak(frames: Array, first_row: int, end_row: int, mean: Floats, peak: Floats) -> None:
-    count, _, width = frames.shape
-    for y in range(first_row, end_row):
-        total, highest = mean[y], peak[y]
-        total[:] = 0
-        highest[:] = -3e38
-        for index in range(count):
-            row = frames[index, y]
-            for x in range(width):
-                value = np.float32(row[x])
-                total[x] += value
-                highest[x] = value if value > highest[x] else highest[x]
-        for x in range(width):
-            total[x] /= np.float32(count)
+def _around(rows: Array, columns: Array, reach: int, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """(side, pixel): the four pixels at this distance, with the opposite one past an edge."""
+    steps = reach * _STEPS[:, :, None]
+    places = np.array([rows, columns]) + steps
+    places -= 2 * steps * ((places < 0) | (places >= np.array(shape)[:, None]))
+    return places[:, 0], places[:, 1]
+
+
+def _median_of_four(above: Array, below: Array, left: Array, right: Array) -> Array:
+    higher = np.minimum(np.maximum(above, below), np.maximum(left, right))
+    lower = np.maximum(np.minimum(above, below), np.minimum(left, right))
+    return np.asarray((higher + lower) / 2)

@@ -5,9 +5,8 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from deep2live.arrays import Floats, blur
+from deep2live.arrays import Floats, bin_mean, blur
 from deep2live.calibration.detail import Layout
-from deep2live.calibration.pyramid import halved
 from deep2live.reconstruction.front_end import AlignedBurst, Survey
 
 MIN_SUPPORT = 0.3  # for methods that give no uncertainty
@@ -123,7 +122,7 @@ def judge(survey: Survey, burst: AlignedBurst, layout: Layout, is_clear: bool) -
 
 def _is_dim(burst: AlignedBurst) -> bool:
     """Shot noise tells the photons without the camera's gain. An EM register doubles it."""
-    light = blur(halved(burst.mean_frame), 1.5).clip(0).astype(np.float64)
+    light = blur(bin_mean(burst.mean_frame, 2), 1.5).clip(0).astype(np.float64)
     variance = blur(burst.pixel_variance, 1.5)
     return bool(np.percentile(2 * light**2 / (variance + 1e-30), 99.5) < _DIM_PHOTONS)
 
