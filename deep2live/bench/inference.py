@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from deep2live.arrays import Floats
+from deep2live.arrays import Array, Floats
 from deep2live.bench.rows import Row, median_ms
+from deep2live.calibration.order import OrderTracker, PatternMatcher
 from deep2live.errors import BackendError
 from deep2live.physics.life import Life
 from deep2live.reconstruction import backends
@@ -20,24 +21,35 @@ _NO_TORCH = "The paper's network needs the `train` extra, and CUDA for a GPU."
 
 
 def bursts(sides_px: Sequence[int], seconds: float) -> Iterator[Row]:
+    """Live imaging checks a burst's order and then makes its image, so a second row times both.
+
+    Neither begins before the last frame, so that row is all the work and also the least delay.
+    """
     for side in sides_px:
         experiment = Experiment(shape=(side, side), life=Life.awake())
         burst = next(experiment.fresh_specimens("dendrites", 0)).burst
         frames = scale_frames(burst, experiment.calibration.dark)[0]
+        matcher = PatternMatcher(experiment.calibration)
         for backend in (backends.CPU, "tensorrt", "torch-cuda"):
-            work = f"Burst to image, 32 x {side} x {side}, {backend}"
+            case = f"32 x {side} x {side}, {backend}"
             try:
-                ours = partial(
-                    Reconstructor(experiment.calibration, backend=backend).detailed, burst
-                )
+                engine = Reconstructor(experiment.calibration, backend=backend)
             except BackendError as error:
-                yield Row(work, None, "ms", note=str(error).split(". ")[0] + ".")
+                yield Row(
+                    f"Burst to image, {case}", None, "ms", note=str(error).split(". ")[0] + "."
+                )
                 continue
             rivals = _papers("paper", frames, "cpu" if backend == backends.CPU else "cuda")
-            ours_ms, *theirs_ms = median_ms([ours, *rivals], seconds)
-            yield Row(
-                work, ours_ms, "ms", min(theirs_ms, default=None), "" if rivals else _NO_TORCH
-            )
+            ours = partial(engine.detailed, burst), partial(_as_live, matcher, engine, burst)
+            image_ms, all_ms, *theirs_ms = median_ms([*ours, *rivals], seconds)
+            best_ms, note = min(theirs_ms, default=None), "" if rivals else _NO_TORCH
+            yield Row(f"Burst to image, {case}", image_ms, "ms", best_ms, note)
+            yield Row(f"With its order check, {case}", all_ms, "ms", best_ms, note)
+
+
+def _as_live(matcher: PatternMatcher, engine: Reconstructor, burst: Array) -> None:
+    check = OrderTracker().check(np.arange(len(burst)), matcher.weigh(burst))
+    engine.detailed(burst, check.order)
 
 
 def volume(shape: tuple[int, int, int], cube: tuple[int, int, int]) -> Iterator[Row]:

@@ -27,8 +27,8 @@ def correlate(frames: Floats, mean: Floats, patterns: Floats, starts: Array) -> 
 def _correlate(frames: Floats, mean: Floats, patterns: Floats, starts: Array, sums: Array) -> None:
     for strip in range(STRIP_COUNT):
         first, end = strip * len(mean) // STRIP_COUNT, (strip + 1) * len(mean) // STRIP_COUNT
-        for frame in range(len(frames)):
-            for choice in range(0, starts.shape[1], _AT_ONCE):
+        for choice in range(0, starts.shape[1], _AT_ONCE):
+            for frame in range(len(frames)):
                 a = b = c = d = e = np.float32(0)
                 for site in range(first, end):
                     light = frames[frame, at(site)] - mean[at(site)]

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from deep2live.arrays import Array, Floats, Shape, bin_mean
+from deep2live.arrays import Array, Floats, Shape, aligned, bin_mean
 from deep2live.calibration.pyramid import QUARTER, halo_of, jit
 from deep2live.two_cores import batches, in_halves
 
@@ -65,7 +65,7 @@ def native(frames: Array) -> Array:
 def binned(frames: Array, dark: Floats) -> Floats:
     """Frames (n, y, x) above dark, as the means of their 2 x 2 blocks."""
     level = bin_mean(dark, 2)
-    sites = np.empty((len(frames), *level.shape), np.float32)
+    sites = aligned((len(frames), *level.shape))
     in_halves(lambda part: _bin(frames[part], level, sites[part]), frames)
     return sites
 
@@ -73,12 +73,12 @@ def binned(frames: Array, dark: Floats) -> Floats:
 def detail(frames: Array, dark: Floats, layout: Layout) -> Floats:
     """Each frame (n, y, x) above dark, less its halo, as (n, site)."""
     level = bin_mean(dark[: 2 * layout.height, : 2 * layout.width], 2)
-    sites = np.empty((len(frames), layout.height, layout.stride), np.float32)
+    sites = aligned((len(frames), layout.height, layout.stride))
 
     def fill(frames: Array, sites: Floats) -> None:
         sites[:, :, layout.width :] = 0
         for batch in batches(sites):
-            light = np.empty((len(sites[batch]), *level.shape), np.float32)
+            light = aligned((len(sites[batch]), *level.shape))
             _bin(frames[batch], level, light)
             np.subtract(light, halo_of(bin_mean(light, 2)), out=sites[batch, :, : layout.width])
 

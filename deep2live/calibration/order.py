@@ -6,7 +6,7 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from deep2live.arrays import Array, Floats, bin_mean, blur, frame_mean
+from deep2live.arrays import Array, Floats, bin_mean, blur, frame_mean, rough_median
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.correlation import correlate
 from deep2live.calibration.detail import binned, detail, native
@@ -56,11 +56,6 @@ class PatternMatcher:
             template -= blur(template, 3)
         self._dark = calibration.dark
         self._locator = locator_of(calibration)
-
-    def warm_up(self, burst: Array) -> None:
-        """Load every compiled step, also those that only a faint burst needs."""
-        for frames in (burst, np.zeros_like(burst)):
-            OrderTracker().check(np.arange(len(burst)), self.weigh(frames))
 
     def weigh(self, burst: Array, expected: Array | None = None) -> Evidence:
         """`expected` is the likely order. It saves time, and helps to find moved patterns."""
@@ -222,7 +217,7 @@ def _tissue_weights(mean: Floats) -> Floats:
     """Most of a sparse specimen's field holds only noise. No pattern order shows in the mean."""
     lone_pixels_gone = cv2.medianBlur(mean, 3)
     structure = blur(lone_pixels_gone, 1) - blur(lone_pixels_gone, 6)
-    typical = np.median(abs(structure)) + 1e-20
+    typical = rough_median(abs(structure)) + 1e-20
     return np.asarray(1 + np.clip(structure / typical - 1, 0, 8), np.float32)
 
 

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from deep2live.arrays import Array, Floats, bin_mean, frame_mean
+from deep2live.arrays import Array, Floats, aligned, bin_mean, frame_mean
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.correlation import correlate
 from deep2live.calibration.detail import Layout
@@ -67,7 +67,7 @@ class PatternLocator:
         whole, (down, right) = np.divmod(-np.array(fit.shift_px) / 2, 1)
         stride, window = self.layout.stride, self.layout.window
         start = self._margin + int(whole[0]) * stride + int(whole[1])
-        moved = np.empty((len(order), window.size), np.float32)
+        moved = aligned((len(order), window.size))
         place = start, stride, np.float32(down), np.float32(right)
         in_halves(
             lambda part: _move(self._patterns, order[part], *place, window, moved[part]), moved

@@ -7,7 +7,7 @@ live imaging needs them. They index arrays directly, and neither allocate, slice
 import numba
 import numpy as np
 
-from deep2live.arrays import Array, Floats, bin_mean
+from deep2live.arrays import Array, Floats, aligned, bin_mean
 
 jit = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 # Marks an index as never negative. A loop that might count from the end cannot be vectorised.
@@ -20,7 +20,7 @@ _THREE_QUARTERS = np.float32(0.75)
 def smoothed(images: Floats) -> Floats:
     """Images (n, y, x), blurred with [1, 2, 1] / 4 along both axes."""
     _, height, width = images.shape
-    result = np.empty(images.shape, np.float32)
+    result = aligned(images.shape)
     smooth(_rows(images), _rows(result), height, np.empty(width + 2, np.float32))
     return result
 
@@ -28,7 +28,7 @@ def smoothed(images: Floats) -> Floats:
 def doubled(images: Floats) -> Floats:
     """Images (n, y, x), upsampled bilinearly by two."""
     count, height, width = images.shape
-    result = np.empty((count, 2 * height, 2 * width), np.float32)
+    result = aligned((count, 2 * height, 2 * width))
     double(_rows(images), _rows(result), height, np.empty(width + 2, np.float32))
     return result
 

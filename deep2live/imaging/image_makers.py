@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.order import PatternMatcher
 from deep2live.clock import now_s
@@ -55,11 +57,10 @@ def build_viewing(
         else:
             caution = conditions.STRAY_LIGHT
     reconstructor = Reconstructor(calibration, settings.method or "deep2live", settings.backend)
+    # Load every kernel before the shutter opens. The order check has none of its own.
+    burst = np.empty(calibration.patterns.shape, np.uint16)
+    reconstructor(calibration.patterns.clip(0, 65535, out=burst, casting="unsafe"))
     matcher = PatternMatcher(calibration)
-    # Compile and load every kernel before the shutter opens.
-    burst = calibration.patterns.clip(0, 65535).astype("uint16")
-    reconstructor(burst)
-    matcher.warm_up(burst)
     return Viewing(made_for, BurstMethod(reconstructor), matcher, dark_taken_s, caution)
 
 

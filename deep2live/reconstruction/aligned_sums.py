@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deep2live.arrays import Array, Floats, Shape, bin_mean
+from deep2live.arrays import Array, Floats, Shape, aligned, bin_mean
 from deep2live.calibration.pyramid import QUARTER, at, doubled, halo_of, jit, smoothed
 from deep2live.two_cores import batches, together
 
@@ -53,9 +53,9 @@ def sum_pixels(
     """
     height, width = (size // 2 for size in padded_shape)
     sums = PixelSums(
-        np.zeros((FULL_PLANE_COUNT, *padded_shape), np.float32),
-        np.zeros((height, width), np.float32),
-        np.empty((2, len(frames), height, width), np.float32),
+        aligned((FULL_PLANE_COUNT, *padded_shape)),
+        aligned((height, width)),
+        aligned((2, len(frames), height, width)),
     )
     (top, left), (down, right) = np.divmod(origin_px, 1)
     corners = (np.outer([1 - down, down], [1 - right, right]) / PATTERN_UNIT).astype(np.float32)
@@ -63,7 +63,8 @@ def sum_pixels(
     inputs = frames, dark, patterns, order, shifts_px, int(top), int(left), corners, margin
 
     def add(first: int, end: int) -> None:
-        lines = np.empty((2, 2, padded_shape[1] + 2 * margin), np.float32)
+        lines = aligned((2, 2, padded_shape[1] + 2 * margin))
+        sums.full[:, 2 * first : 2 * end] = sums.checker[first:end] = 0
         _add_frames(*inputs, first, end, lines, *sums)
 
     together(lambda: add(0, height // 2), lambda: add(height // 2, height), frames.size)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from deep2live.arrays import Array, Floats, bin_mean, blur, frame_mean, pad_to_multiple
+from deep2live.arrays import Array, Floats, aligned, bin_mean, blur, frame_mean, pad_to_multiple
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.detail import detail, native
 from deep2live.calibration.pattern_fit import MAX_SHIFT_PX, PatternFit, locator_of
@@ -155,6 +155,7 @@ class FrontEnd:
         """Sum a burst with the tissue's motion undone, under the patterns where they were found."""
         patterns = self.locator.in_tissue(survey.order, survey.fit)
         track = estimate_path(survey.detail, patterns, self.locator.layout)
+        del patterns  # the sums need the memory
         return self.sum(survey.frames, survey.dark, survey.order, track, survey.fit.shift_px)
 
     def sum(
@@ -168,7 +169,7 @@ class FrontEnd:
         """Sum frames along a given track."""
         full, checker, binned = self._move(frames, dark, order, track.shifts_px, pattern_shift_px)
         centre(full, len(frames))
-        bands = np.empty((2, 2, planes.BAND_PLANE_COUNT, *checker.shape), np.float32)
+        bands = aligned((2, 2, planes.BAND_PLANE_COUNT, *checker.shape))
         mean_pattern = bin_mean(full[planes.LIGHTING], 2)
         together(
             lambda: sum_bands(binned[0], binned[1], mean_pattern, bands[0]),

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from scipy import fft
 
-from deep2live.arrays import Array, Floats, blur, frame_mean
+from deep2live.arrays import Array, Floats, blur, frame_mean, rough_median
 from deep2live.calibration.calibration import Calibration
 from deep2live.two_cores import in_halves
 
@@ -62,7 +62,7 @@ def _hot_pixels(
 ) -> tuple[Array, Array]:
     """Pixels that stand out more sharply than optics allow, and that ignore the patterns."""
     bends = light[::7, :-2:5] + light[::7, 2::5] - 2 * light[::7, 1:-1:5]
-    threshold = _HOT_SIGMAS * _SIGMAS_PER_MAD * _median(abs(bends)) / 2
+    threshold = _HOT_SIGMAS * _SIGMAS_PER_MAD * rough_median(abs(bends)) / 2
     rows, columns = _lone_peaks(light, threshold)
     if not len(rows):
         return rows, columns
@@ -84,7 +84,7 @@ def _column_offsets(light: Floats) -> Floats:
     height, width = light.shape
     upper, lower = (np.diff(half.sum(axis=0), 2) for half in np.split(light, [height // 2]))
     # The top and the bottom half of the frame agree on offsets, in most of the columns.
-    if _median(abs(upper + lower)) <= 1.5 * _median(abs(upper - lower)):
+    if rough_median(abs(upper + lower)) <= 1.5 * rough_median(abs(upper - lower)):
         return np.zeros(width, np.float32)
     # Trust the rows where little changes from top to bottom, which offsets have no part in.
     changes = np.diff(light, axis=0, append=light[-2:-1])
@@ -110,11 +110,6 @@ def _saturated_share(peak: Array) -> float:
     if next_highest == highest:
         return 1.0
     return clipped / peak.size if clipped > 2 * np.count_nonzero(peak == next_highest) else 0.0
-
-
-def _median(values: Array) -> float:
-    """Five times as quick as numpy's own for a few thousand values."""
-    return float(np.sort(values, axis=None)[values.size // 2])
 
 
 def _lone_peaks(light: Floats, threshold: float) -> tuple[Array, Array]:

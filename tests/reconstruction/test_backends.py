@@ -9,6 +9,7 @@ from deep2live.errors import BackendError
 from deep2live.physics import anatomy
 from deep2live.reconstruction import backends
 from deep2live.reconstruction.backends import onnx_cpu
+from deep2live.reconstruction.backends.shuffles import with_quick_shuffles
 from deep2live.reconstruction.model_file import SHIPPED_VOLUME_MODEL, Model
 from deep2live.simulation.evaluation import score
 
@@ -148,6 +149,16 @@ def test_eight_bits_cost_under_a_tenth_of_a_decibel(experiment):
     ]
     assert all(losses_db)
     assert np.mean(losses_db) < 0.1
+
+
+@pytest.mark.parametrize("shape", [SHAPE, (24, 8, 136)])
+def test_the_quick_pixel_shuffle_changes_no_pixel(shape):
+    model = Model.load().in_float32()
+    graph = with_quick_shuffles(model.graph(), shape)
+    assert "DepthToSpace" not in {node.op_type for node in graph.graph.node}
+    probe = np.random.default_rng(0).random(shape, np.float32)
+    quick = onnx_cpu.Runner(Model(graph.SerializeToString(), model.info), shape)
+    assert np.array_equal(quick(probe), onnx_cpu.Runner(model, shape)(probe))
 
 
 def test_the_volume_model_builds_and_holds_in_fp16(engines):

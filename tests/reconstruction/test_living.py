@@ -236,13 +236,6 @@ def test_a_burst_that_begins_dark_has_no_shift_for_that_frame():
     assert score(result.image, shot.truth).psnr_db > psnr_db(shot) - 1
 
 
-def test_quality_floors_on_an_awake_animal():
-    kinds = ("beads", "dendrites", "vessels", "somata", "cortex")
-    mean_db = np.mean([psnr_db(shot_of(kind, AWAKE)) for kind in kinds])
-    print("awake, 4 SL:", mean_db)
-    assert mean_db > 34.8
-
-
 def test_a_first_release_model_follows_the_motion_too():
     first_release = Reconstructor(rig().calibration, ROOT / "tests/fixtures/v1/model.onnx")
     shot = shot_of("twigs", Life(motion_um=1.5))

@@ -126,6 +126,7 @@ def test_doubling_the_light_doubles_the_output(cells):
 def test_one_cell_brightening_reads_as_that(cells, change):
     image, masks = cells
     resting = image()
+    assert len(masks) >= 4
     for cell, mask in enumerate(masks[:4]):
         active = image(1 + change * (np.arange(len(masks)) == cell))
         measured = active[mask].sum() / resting[mask].sum() - 1

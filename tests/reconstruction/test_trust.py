@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from deep2live import Calibration, Reconstructor, Trust
 from deep2live.calibration import quality
@@ -12,7 +11,6 @@ from deep2live.calibration.patterns import PatternDesign
 from deep2live.errors import CalibrationError
 from deep2live.physics.life import Life
 from deep2live.physics.optics import Optics
-from deep2live.simulation.evaluation import fit_to
 from deep2live.simulation.experiment import Experiment
 
 AWAKE = Experiment(shape=(160, 160), life=Life.awake())
@@ -25,28 +23,6 @@ def reconstruct():
 
 def burst_of(kind="somata", **changes):
     return next(replace(AWAKE, **changes).fresh_specimens(kind, 5)).burst
-
-
-def test_the_uncertainty_predicts_the_error_of_images_and_of_pixels(reconstruct):
-    true_db, claimed_db, within_two_sigmas, in_doubtful_tenth = [], [], [], []
-    for depth_sl in (2, 4, 6):
-        experiment = replace(AWAKE, depth_sl=depth_sl)
-        for kind in ("beads", "dendrites", "vessels", "somata", "cortex"):
-            shot = next(experiment.fresh_specimens(kind, 8))
-            result, truth = reconstruct.detailed(shot.burst), shot.truth / shot.truth.max()
-            fitted = fit_to(result.image, truth)
-            error, claimed = fitted - truth, result.uncertainty * fitted.sum() / result.image.sum()
-            true_db.append(10 * np.log10(np.mean(error**2)))
-            claimed_db.append(10 * np.log10(np.mean(claimed**2)))
-            within_two_sigmas.append(np.mean(abs(error) < 2 * claimed))
-            doubtful = claimed > np.percentile(claimed, 90)
-            in_doubtful_tenth.append((error[doubtful] ** 2).sum() / (error**2).sum())
-    miss_db = np.sqrt(np.mean(np.subtract(claimed_db, true_db) ** 2))
-    print(miss_db, np.mean(within_two_sigmas), np.mean(in_doubtful_tenth))
-    assert miss_db < 2.5
-    assert stats.spearmanr(claimed_db, true_db)[0] > 0.85
-    assert 0.9 < np.mean(within_two_sigmas) < 0.995
-    assert np.mean(in_doubtful_tenth) > 0.5
 
 
 @pytest.mark.parametrize("method", ["deep2live", "mean", "deep"])

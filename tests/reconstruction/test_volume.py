@@ -161,7 +161,9 @@ def test_bad_input_is_named(reconstruct, experiment):
 
 @needs_reference
 def test_real_stacks_lose_their_haze_and_noise(reconstruct):
-    for path in sorted(REFERENCE.glob("tfm/*-tfm.tif")):
+    paths = sorted(REFERENCE.glob("tfm/*-tfm.tif"))
+    assert paths
+    for path in paths:
         raw = tifffile.imread(path)
         result = reconstruct(raw)
         inside, above_floor = result[raw > 0], raw[raw > 0] - 100.0

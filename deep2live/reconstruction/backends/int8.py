@@ -17,8 +17,9 @@ _DOMAIN = "com.microsoft"  # has the convolution with channels last
 _LAST = ".channels-last"
 
 
-def with_int8(model: Model) -> onnx.ModelProto:
-    proto, weights = model.graph(), model.weights()
+def with_int8(model: Model, proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Change `proto`, which is the model's graph."""
+    weights = model.weights()
     graph, ranges = proto.graph, model.info.int8_ranges
     nodes: list[onnx.NodeProto] = []
     # Residual blocks keep their channels last from end to end. ONNX Runtime would transpose

@@ -9,6 +9,7 @@ import onnxruntime
 from deep2live.arrays import Floats
 from deep2live.reconstruction.backends import InputShape
 from deep2live.reconstruction.backends.int8 import with_int8
+from deep2live.reconstruction.backends.shuffles import with_quick_shuffles
 from deep2live.reconstruction.model_file import Model
 
 
@@ -25,7 +26,11 @@ class Runner:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Smaller tasks, so that a core which is busy with other work holds up less.
         options.add_session_config_entry("session.dynamic_block_base", "4")
-        content = with_int8(model).SerializeToString() if model.info.int8_ranges else model.content
+        content = model.content
+        if model.info.int8_ranges:
+            content = with_int8(
+                model, with_quick_shuffles(model.graph(), shape)
+            ).SerializeToString()
         self._session = onnxruntime.InferenceSession(
             content, options, providers=["CPUExecutionProvider"]
         )
