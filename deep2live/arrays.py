@@ -75,9 +75,15 @@ def bin_mean(images: Array, factor: int) -> Floats:
     return resize(rows, (len(rows) // factor, width // factor), cv2.INTER_AREA).reshape(shape)
 
 
+def native(frames: Array) -> Array:
+    """Frames in one of the two types that the compiled steps take."""
+    return np.ascontiguousarray(frames, np.uint16 if frames.dtype == np.uint16 else np.float32)
+
+
 def frame_mean(frames: Array) -> Floats:
     """The mean along the first axis, several times as quick as numpy's for camera counts."""
-    mean = cv2.reduce(frames.reshape(len(frames), -1), 0, cv2.REDUCE_AVG, dtype=cv2.CV_32F)
+    rows = native(frames).reshape(len(frames), -1)
+    mean = cv2.reduce(rows, 0, cv2.REDUCE_AVG, dtype=cv2.CV_32F)
     return np.asarray(mean, np.float32).reshape(frames.shape[1:])
 
 

@@ -9,8 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from deep2live.analysis.tracking import Frames, Tracker
-from deep2live.arrays import Array, Floats
-from deep2live.calibration.detail import native
+from deep2live.arrays import Array, Floats, native
 from deep2live.errors import InputError
 from deep2live.reconstruction import sensor
 from deep2live.reconstruction.frame_motion import Track

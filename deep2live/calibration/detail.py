@@ -57,11 +57,6 @@ class Layout:
         return bin_mean(flat.reshape(-1, self.stride), 2).reshape(len(flat), -1)
 
 
-def native(frames: Array) -> Array:
-    """Frames in one of the two types that the compiled steps take."""
-    return np.ascontiguousarray(frames, np.uint16 if frames.dtype == np.uint16 else np.float32)
-
-
 def binned(frames: Array, dark: Floats) -> Floats:
     """Frames (n, y, x) above dark, as the means of their 2 x 2 blocks."""
     level = bin_mean(dark, 2)

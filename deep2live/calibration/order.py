@@ -6,10 +6,10 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from deep2live.arrays import Array, Floats, bin_mean, blur, frame_mean, rough_median
+from deep2live.arrays import Array, Floats, bin_mean, blur, frame_mean, native, rough_median
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.correlation import correlate
-from deep2live.calibration.detail import binned, detail, native
+from deep2live.calibration.detail import binned, detail
 from deep2live.calibration.pattern_fit import locator_of
 from deep2live.two_cores import batches
 

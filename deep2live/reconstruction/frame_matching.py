@@ -165,7 +165,7 @@ def _denoise(images: Floats, contrast: float, noise: float, blur: Floats, stride
     """Blur templates in place, and draw them to zero where they are no more than noise."""
     _blur(images.reshape(-1, images.shape[2]), blur, 1, stride)
     # A local Wiener filter, since most of a sparse specimen's template is noise alone.
-    energy = contrast * np.square(images[:, 0]) + np.square(images[:, 1])
+    energy = np.float32(contrast) * np.square(images[:, 0]) + np.square(images[:, 1])
     _blur(energy, FULL_BLUR, 2, stride)
     floor = np.float32(_NOISE_MARGIN * noise)
     images *= (1 - floor / np.maximum(energy, floor))[:, None]

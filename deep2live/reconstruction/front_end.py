@@ -5,9 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from deep2live.arrays import Array, Floats, aligned, bin_mean, blur, frame_mean, pad_to_multiple
+from deep2live.arrays import (
+    Array,
+    Floats,
+    aligned,
+    bin_mean,
+    blur,
+    frame_mean,
+    native,
+    pad_to_multiple,
+)
 from deep2live.calibration.calibration import Calibration
-from deep2live.calibration.detail import detail, native
+from deep2live.calibration.detail import detail
 from deep2live.calibration.pattern_fit import MAX_SHIFT_PX, PatternFit, locator_of
 from deep2live.reconstruction import aligned_sums as planes
 from deep2live.reconstruction import sensor
