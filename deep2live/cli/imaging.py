@@ -187,33 +187,33 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Play a session back through the live path. The session is never changed."""
-    from deep2live.cli import operate
-    from deep2live.gui.memory import Launch
-    from deep2live.imaging.live_analysis import LiveAnalysis
-    from deep2live.imaging.preparation import prepare
-    from deep2live.imaging.settings import Settings
-    from deep2live.sources.replay import Replay
-    from deep2live.storage.calibration_file import load_calibration
-    from deep2live.storage.session import open_session
-
     try:
         factor = math.inf if speed == "max" else float(speed)
     except ValueError:
         factor = 0
     if not factor > 0:
         raise InputError(f"--speed {speed} is not a speed. Give a positive number, or max.")
-    source = Replay(open_session(session), factor)
-    front = operate.choose_front(headless, find_cells=find_cells)
-    settings = Settings(
-        calibration=load_calibration(calibration) if calibration else None,
-        method=method,
-        backend=backend,
-        every_frame=front.shows_every_frame,
-        output=output,
-    )
-    analysis = LiveAnalysis.of_session(source.session)
-    analysis.trace_frames |= trace_frames or find_cells
     with Starting(headless) as starting:
+        from deep2live.cli import operate
+        from deep2live.gui.memory import Launch
+        from deep2live.imaging.live_analysis import LiveAnalysis
+        from deep2live.imaging.preparation import prepare
+        from deep2live.imaging.settings import Settings
+        from deep2live.sources.replay import Replay
+        from deep2live.storage.calibration_file import load_calibration
+        from deep2live.storage.session import open_session
+
+        source = Replay(open_session(session), factor)
+        front = operate.choose_front(headless, find_cells=find_cells)
+        settings = Settings(
+            calibration=load_calibration(calibration) if calibration else None,
+            method=method,
+            backend=backend,
+            every_frame=front.shows_every_frame,
+            output=output,
+        )
+        analysis = LiveAnalysis.of_session(source.session)
+        analysis.trace_frames |= trace_frames or find_cells
         starting.load_libraries()
         prepared = prepare(source, settings)
     operate.report(front.carry_out(source, prepared, analysis, None, Launch()), as_json)

@@ -12,6 +12,7 @@ import pytest
 import tifffile
 
 from deep2live import open_session, read_annotations
+from deep2live.bench.rows import Row
 from deep2live.imaging.plan import Plan
 from deep2live.physics.life import Life
 from deep2live.simulation.evaluation import score
@@ -171,13 +172,18 @@ def test_headless_pre_trigger_events_regions_and_notes(tmp_path):
 def test_bench_measures_each_part_and_leaves_nothing(tmp_path):
     report = json.loads(cli("bench", "--quick", "--json", "--folder", tmp_path).stdout)
     rows = {row["work"].split(",")[0]: row for row in reversed(report["rows"])}
-    assert {"Burst to image", "Z-stack", "Everything at once", "--help"} <= set(rows)
+    assert {"Burst to image", "Z-stack", "Everything at once", "First start", "--help"} <= set(rows)
     timed = rows["Burst to image"]
     assert timed["value"] > 0
     if find_spec("torch"):
-        assert timed["ratio"] == timed["alternative"] / timed["value"]
+        assert timed["alternative"] > 0
     if find_spec("ome_writers"):
-        timed = rows["Recording 256 x 256"]
-        assert timed["ratio"] == timed["value"] / timed["alternative"]
+        assert rows["Recording 256 x 256"]["alternative"] > 0
     assert all(row["note"] for row in report["rows"] if row["value"] is None)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_ratio_over_one_means_that_deep2live_is_quicker():
+    assert Row("A burst", 5, "ms", alternative=200).ratio == 40
+    assert Row("Recording", 900, "frames/s", alternative=300).ratio == 3
+    assert Row("Recording", 900, "frames/s").ratio is None

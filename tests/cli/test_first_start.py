@@ -25,6 +25,27 @@ with Rig.open(Path(sys.argv[1])) as rig:
     preparation.prepare(rig, settings.Settings())
 print(*loaded() - before, sep="\\n", end="")
 """
+AT_ONCE = """
+import sys
+from qtpy.QtWidgets import QApplication
+from deep2live.cli import starting
+
+def shown():
+    return [window.text() for window in QApplication.topLevelWidgets() if window.isVisible()]
+
+with starting.Starting(headless=False):
+    print(shown(), "numpy" in sys.modules)
+print(shown())
+"""
+
+
+def test_the_terminal_and_a_window_say_something_before_anything_slow_is_loaded():
+    environment = os.environ | {"QT_QPA_PLATFORM": "offscreen", "PYTHONUTF8": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", AT_ONCE], env=environment, capture_output=True, encoding="utf-8"
+    )
+    assert done.stderr.startswith("Starting.")
+    assert done.stdout.splitlines() == ["['<h2>deep2live</h2>Starting…'] False", "[]"]
 
 
 def test_the_list_of_kernels_is_up_to_date(tmp_path):
