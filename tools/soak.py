@@ -6,6 +6,7 @@ With --disturb, a Python thread spins, a subscriber dawdles, and the disk stalls
 """
 
 import argparse
+import gc
 import tempfile
 import threading
 import time
@@ -117,6 +118,7 @@ if __name__ == "__main__":
         bursts = int(60 * options.minutes * options.frames_per_s / 32)
         prepared = prepare(rig, Settings(every_frame=True, bursts=bursts, output=output))
         analysis = LiveAnalysis(cells_on_a_grid(SIDE_PX, CELL_COUNT), trace_frames=True)
+        gc.freeze()  # as the command line does
         minutes = Minutes(options.disturb)
         run = scripted_run(rig, prepared, analysis, minutes.watch)
         minutes.report()

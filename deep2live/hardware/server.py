@@ -1,5 +1,6 @@
 """The rig process: it loads the devices, answers the main process, and watches it."""
 
+import gc
 import os
 import pkgutil
 import queue
@@ -81,6 +82,8 @@ class _Server:
 
     def _serve(self) -> None:
         try:
+            # Looking through all that has been loaded would stop capture and pulses for 0.1 s.
+            gc.freeze()
             threading.Thread(target=self._watch, daemon=True).start()
             self._channel.send(("reply", LOADING, self._devices.state()))
             while self._leaving is None:

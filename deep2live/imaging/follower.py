@@ -21,7 +21,7 @@ _QUICK_ENOUGH_BURST_S = 1 / 30  # such bursts refresh the view by themselves
 _TOO_SLOW_TO_SLIDE_S = 0.1
 _SLIDE_MARGIN = 1.5  # on the time that an image between bursts is expected to take
 _STALE_S = 0.3  # a burst that has waited longer is skipped for a newer one
-_OVERLOADED_REFRESH_S = 1 / 20
+_OVERLOADED_REFRESH_S = 0.1
 _RECENT_IMAGES = 9
 
 
