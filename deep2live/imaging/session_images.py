@@ -16,6 +16,7 @@ from deep2live.storage.session_writer import SessionWriter
 
 _MAX_WAITING_IMAGES = 64  # the rest are made again from the raw data
 _STORE_BATCH = 16
+_GATHER_S = 0.4  # storing rewrites eight files, for one image or for several
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +109,12 @@ class SessionImages:
                     self._make(range(self._next_burst - self._method.span, self._next_burst))
             except Exception as error:  # it is tried again at the end
                 self._warn("Images could not be stored", error)
+            if self._takes_offers:
+                with self._changed:
+                    self._changed.wait_for(
+                        lambda: self._recording_ended or len(self._offered) >= _STORE_BATCH,
+                        _GATHER_S,
+                    )
         try:
             self._store_offered()
             self._make(range(self._writer.burst_count))
