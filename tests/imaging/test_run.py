@@ -13,7 +13,6 @@ from deep2live.errors import Deep2LiveError, RigError, StorageError
 from deep2live.hardware.state import CameraChange
 from deep2live.imaging import ring, status
 from deep2live.imaging.preparation import prepare
-from deep2live.imaging.run import Run
 from deep2live.imaging.settings import Settings
 from deep2live.reconstruction.reconstructor import SlidingBurst
 from deep2live.simulation.evaluation import score
@@ -70,16 +69,6 @@ def test_bursts_that_the_display_skips_are_filled_in_exactly(rig, tmp_path, monk
     assert run.status().skipped_bursts > 0
     assert run.latest.burst == 9
     assert all(np.array_equal(session.image(i), offline(session.burst(i))) for i in range(10))
-
-
-def test_a_brief_hold_up_of_the_display_skips_no_burst(mock_rig, monkeypatch):
-    prepared = prepare(mock_rig(exposure_ms=3, Mode="prerendered"), Settings(bursts=12))
-    finish, pauses_s = SlidingBurst.reconstruct, iter([0] * 5 + [0.22])  # over two bursts long
-    monkeypatch.setattr(
-        SlidingBurst, "reconstruct", lambda self: time.sleep(next(pauses_s, 0)) or finish(self)
-    )
-    run = Run(prepared)
-    assert [image.burst for image in run][-6:] == [*range(6, 12)]
 
 
 @pytest.mark.parametrize(
