@@ -62,7 +62,7 @@ def exported_events(session, folder):
 def test_twenty_triggered_trials_are_aligned_within_a_frame_in_csv_and_nwb(mock_rig, tmp_path):
     """The stimulus shines into the camera, so the frames themselves say when it came."""
     rig = mock_rig(LINES, exposure_ms=1000 * FRAME_S, SensorSize="64x48", DepthSL=1)
-    behaviour = wire(rig, 0.6, GLARE_COUNTS)
+    behaviour = wire(rig, 0.9, GLARE_COUNTS)
     stimulus = Pulse(output="stimulus", at_s=0.2, duration_s=0.06)
     run = start(
         rig,
