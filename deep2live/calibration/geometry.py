@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from deep2live.arrays import Array, Floats, Shape, blur
 from deep2live.calibration.patterns import Masks
@@ -46,12 +47,12 @@ def _decode_axis(
     dmd_shape: Shape, axis: int, photograph: Callable[[Masks], Array], swing: Floats, lit: Array
 ) -> tuple[Array, int]:
     """Each lit pixel's mirror coordinate, and the width of the finest step that was resolved."""
-    index = np.indices(dmd_shape)[axis]
+    index = np.indices(dmd_shape, sparse=True)[axis]
     gray = index ^ (index >> 1)
     bit_count = (dmd_shape[axis] - 1).bit_length()
     position, step = np.zeros(lit.sum(), int), 1 << bit_count
     for bit in reversed(range(bit_count)):
-        stripes = (gray >> bit) & 1 == 1
+        stripes = np.broadcast_to((gray >> bit) & 1 == 1, dmd_shape)
         difference = (photograph(stripes).astype(np.float32) - photograph(~stripes))[lit]
         if np.median(abs(difference) / swing[lit]) < _MIN_STRIPE_CONTRAST:
             break
@@ -67,7 +68,8 @@ def pixels_per_mirror(mirror_to_pixel: Array) -> float:
     return float(np.sqrt(abs(np.linalg.det(mirror_to_pixel[:, :2]))))
 
 
-def warp(mask: Array, mirror_to_pixel: Array, shape: Shape) -> Floats:
+def warp(mask: ArrayLike, mirror_to_pixel: Array, shape: Shape) -> Floats:
     """The share of each pixel that a mask lights."""
-    smoothed = blur(mask, np.sqrt(max(pixels_per_mirror(mirror_to_pixel) ** -2 - 2, 0) / 12))
+    sigma_mirrors = np.sqrt(max(pixels_per_mirror(mirror_to_pixel) ** -2 - 2, 0) / 12)
+    smoothed = blur(np.asarray(mask), sigma_mirrors)
     return np.asarray(cv2.warpAffine(smoothed, mirror_to_pixel, shape[::-1]), np.float32)

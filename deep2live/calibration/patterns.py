@@ -1,16 +1,28 @@
 """Seeded, reproducible sets of binary DMD patterns."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel, Field
 
-from deep2live.arrays import Shape
+from deep2live.arrays import Array, Shape
 
 Masks = NDArray[np.bool_]
 MIN_PATTERNS, MAX_PATTERNS = 8, 256
 DEFAULT_CELL_PX = 4
+
+
+class PackedMask:
+    """One mask (y, x) at a bit for each mirror, as a DMD holds it. `np.asarray` unpacks it."""
+
+    def __init__(self, mask: Array) -> None:
+        self._bits = np.packbits(mask, axis=1)
+        self._width = mask.shape[1]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(np.unpackbits(self._bits, axis=1, count=self._width).view(bool), dtype)
 
 
 class PatternDesign(BaseModel, frozen=True, extra="forbid"):
@@ -35,9 +47,13 @@ class PatternDesign(BaseModel, frozen=True, extra="forbid"):
 
     def masks(self, shape: Shape, cell_px: float) -> Masks:
         """The set (pattern, y, x), with square cells of `cell_px` pixels."""
+        return np.array(list(self.each_mask(shape, cell_px)))
+
+    def each_mask(self, shape: Shape, cell_px: float) -> Iterator[Masks]:
+        """The same, one mask at a time."""
         rows, columns = ((np.arange(size) / cell_px).astype(int) for size in shape)
-        cells = self.cells((rows[-1] + 1, columns[-1] + 1))
-        return cells.take(columns, axis=2).take(rows, axis=1)
+        for cells in self.cells((rows[-1] + 1, columns[-1] + 1)):
+            yield cells.take(columns, axis=1).take(rows, axis=0)
 
 
 class DmdPatterns(BaseModel, frozen=True, extra="forbid"):

@@ -30,4 +30,6 @@ class PhotonTransfer:
 
 
 def dark_variance(frames: Array) -> float:
-    return float(np.var(frames, axis=0, ddof=1).mean())
+    """Over the frames, for the mean pixel. A frame at a time, since a whole sensor's are large."""
+    mean = frames.mean(axis=0, dtype=float)
+    return sum(float(np.square(frame - mean).mean()) for frame in frames) / (len(frames) - 1)

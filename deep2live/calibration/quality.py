@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deep2live.arrays import blur
+from deep2live.arrays import Floats, blur
 from deep2live.calibration.calibration import Calibration
 from deep2live.errors import CalibrationError
 
 _MAX_SATURATED_SHARE = 0.001
+_JUDGED_PIXELS = 2**18  # of each pattern, for its on and off levels
 _LEAST_MODULATION = 0.1  # the deviation over the patterns, as a share of their mean
 
 
@@ -70,6 +71,16 @@ def shows_an_even_layer(calibration: Calibration) -> bool:
     return bool(typical > max(_LEAST_MODULATION, 0.4 * strongest) and not (is_blotchy and is_noisy))
 
 
+def _coherence(patterns: Floats) -> float:
+    """How alike neighbours vary. Noise differs from pixel to pixel, whereas cells span several."""
+    mean, shared, total = patterns.mean(axis=0), 0.0, 1e-30
+    for pattern in patterns:
+        centred = pattern - mean
+        shared += float((centred[:, 1:] * centred[:, :-1]).sum())
+        total += float(np.square(centred).sum())
+    return shared / total
+
+
 def judge(calibration: Calibration, saturated_share: float) -> Quality:
     """Raises for a dark, saturated or unmodulated calibration."""
     mean = blur(calibration.patterns.mean(axis=0), 2)
@@ -80,12 +91,11 @@ def judge(calibration: Calibration, saturated_share: float) -> Quality:
     require_light(on_counts, calibration.provenance.read_noise_counts or 0)
 
     sample = calibration.patterns[:32]
-    off, on = np.percentile([blur(p, 0.7)[lit] / on_level for p in sample], [3, 97])
-    centred = sample - sample.mean(axis=0)
-    # Noise differs from pixel to pixel, whereas a pattern's cells span several.
-    coherence = (centred[..., 1:] * centred[..., :-1]).sum() / max((centred**2).sum(), 1e-30)
+    step = -(-len(on_level) // _JUDGED_PIXELS)
+    levels = [blur(pattern, 0.7)[lit][::step] / on_level[::step] for pattern in sample]
+    off, on = np.percentile(levels, [3, 97], overwrite_input=True)
     contrast = float((on - off) / (on + max(off, 0)))
-    if contrast < 0.15 or coherence < 0.2:
+    if contrast < 0.15 or _coherence(sample) < 0.2:
         raise CalibrationError(
             "The patterns do not modulate the light. Check the trigger cable from the camera to "
             "the DMD and the focus on the thin layer, and calibrate again."

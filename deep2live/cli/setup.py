@@ -124,6 +124,7 @@ def patterns(
     calibration: CalibrationOption = None,
 ) -> None:
     """Write the patterns as 1-bit BMP images, for a DMD that is loaded with its vendor's tool."""
+    import numpy as np
     from PIL import Image
 
     from deep2live.files import require_new
@@ -152,5 +153,5 @@ def patterns(
         )
     output.mkdir()
     for index, mask in enumerate(masks):
-        Image.fromarray(mask).save(output / f"pattern-{index:03}.bmp")
+        Image.fromarray(np.asarray(mask)).save(output / f"pattern-{index:03}.bmp")
     say(f"Wrote {len(masks)} patterns to {output}. Load them in this order.")

@@ -1,5 +1,8 @@
 """The work that uses light: filling the ring, and photographing the DMD's stripes."""
 
+import ctypes
+import platform
+import sys
 from contextlib import ExitStack, closing
 
 from deep2live.arrays import Array
@@ -164,6 +167,7 @@ class _Capture:
 
 def capture(devices: Devices, ticket: int, ring: SharedFrames, wanted: Exposures) -> None:
     with devices.working(ticket) as halt, ExitStack() as lines:
+        _return_freed_memory()
         ring.touch()
         devices.ring = ring
         try:
@@ -173,6 +177,12 @@ def capture(devices: Devices, ticket: int, ring: SharedFrames, wanted: Exposures
             _Capture(devices, ring, wanted).follow_steps(halt)
         finally:
             devices.ring = None
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep what an upload to the DMD took, which is a byte for each mirror and mask."""
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _HaltedError(Exception):

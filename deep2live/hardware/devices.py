@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pymmcore_plus import CMMCorePlus, DeviceType
 
 from deep2live.arrays import Array
-from deep2live.calibration.patterns import Masks
+from deep2live.calibration.patterns import PackedMask
 from deep2live.clock import now_s
 from deep2live.errors import InputError, RigError, ShutterError
 from deep2live.hardware.adapters import await_rest, find_device, library_of, set_properties
@@ -251,7 +251,7 @@ class Devices:
         set_properties(self.core, self.camera.label, properties)
         return self.state()
 
-    def load_patterns(self, count: int, masks: Masks | None, wraps: bool) -> None:
+    def load_patterns(self, count: int, masks: list[PackedMask] | None, wraps: bool) -> None:
         self._require_idle()
         if count == 1:
             self.dmd.light_evenly()

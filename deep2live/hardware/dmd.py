@@ -8,7 +8,7 @@ import numpy as np
 from pymmcore_plus import CMMCorePlus, DeviceType
 
 from deep2live.arrays import Array, Shape
-from deep2live.calibration.patterns import Masks
+from deep2live.calibration.patterns import Masks, PackedMask
 from deep2live.errors import DeviceError, RigError
 from deep2live.hardware.adapters import (
     await_rest,
@@ -40,7 +40,7 @@ class Dmd:
     def problems(self, count: int) -> list[str]:
         return []
 
-    def load(self, count: int, masks: Masks | None) -> None:
+    def load(self, count: int, masks: list[PackedMask] | None) -> None:
         """Upload the set. Modes that cannot take images ignore `masks`."""
 
     def light_evenly(self) -> None:
@@ -103,7 +103,7 @@ class PropertySequenceDmd(Dmd):
             self._core.getPropertySequenceMaxLength(*self._property) if sequenceable else 0, count
         )
 
-    def load(self, count: int, masks: Masks | None) -> None:
+    def load(self, count: int, masks: list[PackedMask] | None) -> None:
         states = self._profile.states or range(count)
         limit = self._core.getPropertySequenceMaxLength(*self._property)
         self._states = [str(states[pattern]) for pattern in self._padded(count, limit)]
@@ -134,7 +134,7 @@ class SoftwareDmd(Dmd):
         self.label = label = _slm_label(core, profile)
         self.shape = core.getSLMHeight(label), core.getSLMWidth(label)
         self._on_value = np.uint8(profile.on_value or 255)
-        self._masks: Masks | None = None
+        self._masks: list[PackedMask] | None = None
         usual = offered(core, label, facts_about(core, label).image_properties)
         if not self.follows_trigger:  # then the profile's properties are for single images
             usual = {name: value for name, value in usual.items() if name not in profile.properties}
@@ -145,7 +145,7 @@ class SoftwareDmd(Dmd):
     def _connect(self) -> None:
         set_properties(self._core, self.label, self._profile.properties)
 
-    def load(self, count: int, masks: Masks | None) -> None:
+    def load(self, count: int, masks: list[PackedMask] | None) -> None:
         self._masks = masks
 
     def step_to(self, pattern: int) -> None:
@@ -156,7 +156,7 @@ class SoftwareDmd(Dmd):
         assert self.shape is not None
         self.show(np.ones(self.shape, bool))
 
-    def show(self, mask: Masks) -> None:
+    def show(self, mask: Masks | PackedMask) -> None:
         core, label, profile = self._core, self.label, self._profile
         if self._displaced is None:
             self._displaced = read_properties(core, label, self._image_properties)
@@ -169,8 +169,8 @@ class SoftwareDmd(Dmd):
         await_rest(core, [label], _SHOW_TIMEOUT_S, None)
         time.sleep(profile.settle_ms / 1000)
 
-    def _image(self, mask: Masks) -> Array:
-        return np.ascontiguousarray(mask * self._on_value, np.uint8)
+    def _image(self, mask: Masks | PackedMask) -> Array:
+        return np.ascontiguousarray(np.asarray(mask) * self._on_value, np.uint8)
 
 
 class SlmSequenceDmd(SoftwareDmd):
@@ -193,7 +193,7 @@ class SlmSequenceDmd(SoftwareDmd):
     def problems(self, count: int) -> list[str]:
         return _length_problems(self._limit, count)
 
-    def load(self, count: int, masks: Masks | None) -> None:
+    def load(self, count: int, masks: list[PackedMask] | None) -> None:
         assert masks is not None
         self._set_for_sequences()  # trigger settings must precede an upload
         images = [self._image(mask).tobytes() for mask in masks]

@@ -8,9 +8,9 @@ from typing import Any, Protocol, Self
 
 from deep2live import windows
 from deep2live.arrays import Array
-from deep2live.calibration.patterns import Masks
+from deep2live.calibration.patterns import PackedMask
 from deep2live.clock import now_s
-from deep2live.errors import InputError, RigError, ShutterError
+from deep2live.errors import InputError, RigError, ShutterError, StorageError
 from deep2live.hardware.link import Link
 from deep2live.hardware.profile import LaserProfile, Profile, load_profile
 from deep2live.hardware.state import (
@@ -177,6 +177,8 @@ class Rig:
         try:
             self.link.await_guardian()
             return self.call(_CAPTURE + name, ticket, *arguments, ticket=ticket)
+        except StorageError:  # the rig ended the work itself, so the ticket may be used again
+            raise
         except BaseException:  # Ctrl-C ends the wait, and must end the work too
             self.stop(ticket)
             raise
@@ -195,7 +197,7 @@ class Rig:
         self,
         name: Hashable,
         count: int,
-        make_masks: Callable[[], Masks | None],
+        make_masks: Callable[[], list[PackedMask] | None],
         *,
         wraps: bool = True,
     ) -> None:

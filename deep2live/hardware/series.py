@@ -15,7 +15,7 @@ from deep2live.hardware.python_devices import UniMMCore
 from deep2live.hardware.vitals import Halt
 
 POLL_S = 0.001
-_BUFFER_BYTES = 2**28
+_LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 2**26, 2**28
 _MAX_BATCH = 32
 _CORE_CLOCK = {"ElapsedTime-ms": 1e-3}  # when the frame reached the core, unless the adapter knows
 
@@ -37,9 +37,12 @@ def size_buffer(devices: Devices) -> None:
     ):
         core.initializeCircularBuffer()  # or no frame arrives after a change of image size
         return
+    # Every page of it comes to be used, so work that keeps to a small ring gets a small one.
+    wanted_bytes = _MOST_BUFFER_BYTES if devices.ring is None else devices.ring.size_bytes // 2
+    size_bytes = min(max(wanted_bytes, _LEAST_BUFFER_BYTES), _MOST_BUFFER_BYTES)
     # The buffer of Python cameras reports a false overflow unless whole frames fill it.
     frame_bytes = math.prod(camera.shape) * core.getBytesPerPixel()
-    size_mb = _BUFFER_BYTES // frame_bytes * frame_bytes / 2**20
+    size_mb = size_bytes // frame_bytes * frame_bytes / 2**20
     core.setCircularBufferMemoryFootprint(size_mb)  # type: ignore[arg-type]
 
 

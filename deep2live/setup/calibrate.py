@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from deep2live import windows
-from deep2live.arrays import Array, bin_mean
+from deep2live.arrays import Array, Floats
 from deep2live.calibration import geometry, quality
+from deep2live.calibration.averaging import PatternAverage
 from deep2live.calibration.calibration import Calibration, Provenance, Region
-from deep2live.calibration.order import OrderTracker, PatternMatcher, Verdict
-from deep2live.calibration.photon_transfer import PhotonTransfer, dark_variance
+from deep2live.calibration.photon_transfer import dark_variance
 from deep2live.errors import CalibrationError, RigError
 from deep2live.files import require_new
 from deep2live.hardware.rig import Rig
@@ -83,47 +84,46 @@ def measure(
         if to_pixel is not None:
             per_mirror = geometry.pixels_per_mirror(to_pixel)
             shown = pattern_choice.from_profile(wanted, per_mirror, rig.state.camera.pixel_um)
-        masks = pattern_choice.masks_of(shown, wanted, state.dmd_shape)
+        make_masks = partial(pattern_choice.masks_of, shown, wanted, state.dmd_shape)
 
         on_step("Recording dark frames")
-        darks = conditions.dark_frames(rig, ticket, count)
+        dark, read_variance = _dark(rig, ticket, count)
         _require_wanted(rig, ticket)
         if not state.can_darken:
             on_step("There is no shutter, so the dark frames hold any light that was on")
 
-        def take(*, wraps: bool) -> list[tuple[Array, Array]]:
-            # Capture first and compute later, so that the light is on no longer than it must be.
-            rig.load_patterns(shown, count, lambda: masks, wraps=wraps)
-            lit = Exposures(count, count * (repeats + 1))
-            taken = Take(rig, ticket, repeats + 1, count).bursts(lit)
-            _require_wanted(rig, ticket)
-            return taken
+        def take(*, wraps: bool) -> PatternAverage:
+            rig.load_patterns(shown, count, make_masks, wraps=wraps)
+            expected = None
+            if to_pixel is not None:
+                shape = state.camera.shape
+                expected = (geometry.warp(mask, to_pixel, shape) for mask in make_masks() or ())
+            limit_counts = rig.state.camera.saturation_counts
+            average = PatternAverage(count, dark, read_variance, limit_counts, expected)
+            # Where the PC falls behind the camera, the rest is taken after a pause in the dark.
+            while average.repeat_count < repeats:
+                burst_count = 1 + repeats - average.repeat_count
+                lit = Exposures(count, count * burst_count)
+                Take(rig, ticket, burst_count, count, average.add).carry_out(lit)
+                _require_wanted(rig, ticket)
+            return average
 
         on_step(f"Averaging {repeats} repeats of {count} patterns")
         wraps = rig.profile.dmd.wraps is not False
-        bursts = take(wraps=wraps)
-        if _stops_after_one_set(bursts):
+        average = take(wraps=wraps)
+        if average.stops_after_one_set:
             _require_paddable(rig)
             on_step(f"{_HOLDS_LAST}, so the set is loaded many times over. Averaging again")
             wraps = False
-            bursts = take(wraps=wraps)
-    bursts = bursts[1:]  # a dark or repeated first frame must not be averaged in
+            del average  # or its sum would be held beside the next
+            average = take(wraps=wraps)
     camera = rig.refresh().camera  # an iXon tells its true exposure only after a series
 
-    dark, read_variance = darks.mean(axis=0, dtype=np.float32), dark_variance(darks)
-    expected = None
-    if to_pixel is not None and masks is not None:
-        expected = Calibration(
-            np.array([geometry.warp(m, to_pixel, camera.shape) for m in masks]), dark
-        )
-    transfer = PhotonTransfer(dark, read_variance)
-    quality.require_light(float(np.percentile(bursts[0][0][:4] - dark, 98)), np.sqrt(read_variance))
-    patterns = _average(bursts, expected, dark, transfer)
-    saturated_share = float(np.mean(bursts[0][0] >= camera.saturation_counts))
+    patterns = average.finish()
     provenance = Provenance(
         shown=shown,
         region=camera.region,
-        counts_per_photon=transfer.counts_per_photon(multiplied=(camera.em_gain or 1) > 1),
+        counts_per_photon=average.transfer.counts_per_photon(multiplied=(camera.em_gain or 1) > 1),
         read_noise_counts=np.sqrt(read_variance),
         mirror_to_sensor=None if to_pixel is None else _on_sensor(to_pixel, camera.region).tolist(),
         simulated=state.simulated,
@@ -133,7 +133,7 @@ def measure(
         dmd_wraps=wraps,
     )
     calibration = Calibration(patterns, dark, provenance)
-    return Measured(calibration, quality.judge(calibration, saturated_share))
+    return Measured(calibration, quality.judge(calibration, average.saturated_share))
 
 
 def _map(rig: Rig, ticket: int, on_step: Callable[[str], None]) -> Array | None:
@@ -150,14 +150,10 @@ def _map(rig: Rig, ticket: int, on_step: Callable[[str], None]) -> Array | None:
     return found
 
 
-def _stops_after_one_set(bursts: list[tuple[Array, Array]]) -> bool:
-    """Whether the image changes from frame to frame in the first burst, and then no more."""
-
-    def change(frames: Array) -> float:
-        binned = bin_mean(frames.astype(np.float32), 2)
-        return float(np.median(abs(np.diff(binned, axis=0)).mean(axis=(1, 2))))
-
-    return change(bursts[0][0]) > 3 * max(change(bursts[1][0]), change(bursts[-1][0]))
+def _dark(rig: Rig, ticket: int, pattern_count: int) -> tuple[Floats, float]:
+    """The mean frame without light, and the variance about it."""
+    frames = conditions.dark_frames(rig, ticket, pattern_count)
+    return frames.mean(axis=0, dtype=np.float32), dark_variance(frames)
 
 
 def _require_paddable(rig: Rig) -> None:
@@ -178,32 +174,3 @@ def _on_sensor(to_pixel: Array, region: Region) -> Array:
     on_sensor = to_pixel * region.binning
     on_sensor[:, 2] += np.array([region.x, region.y]) + (region.binning - 1) / 2
     return on_sensor
-
-
-def _average(
-    bursts: list[tuple[Array, Array]],
-    expected: Calibration | None,
-    dark: Array,
-    transfer: PhotonTransfer,
-) -> Array:
-    """Each pattern's mean above dark.
-
-    The order is proved against `expected` if the map is known, and else against the first repeat.
-    """
-    first, counted = bursts[0]
-    count, repeats = len(first), len(bursts)
-    matcher = PatternMatcher(expected or Calibration((first - dark)[np.argsort(counted)], dark))
-    tracker, clean = OrderTracker(), []
-    for burst, counted in bursts:
-        check = tracker.check(counted, matcher.weigh(burst))
-        if check.verdict is not Verdict.UNKNOWN and len(set(check.order) - {-1}) == count:
-            clean.append(burst[np.argsort(check.order)])
-    if len(clean) < max(2, repeats // 2):
-        raise CalibrationError(
-            "The patterns do not modulate the light in a steady order. Check the trigger cable "
-            "from the camera to the DMD and the focus on the thin layer, and calibrate again."
-        )
-    for one, other in zip(clean[0], clean[1], strict=True):
-        transfer.add(one, other)
-    total = sum((burst.astype(np.float32) for burst in clean[1:]), clean[0].astype(np.float32))
-    return np.asarray(total / len(clean) - dark)

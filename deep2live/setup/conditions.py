@@ -63,8 +63,9 @@ def await_cooling(rig: Rig, ticket: int, say: Callable[[str], None] = _LOG.warni
 def dark_frames(rig: Rig, ticket: int, pattern_count: int) -> Array:
     """With the light off. They fill whole bursts, since they advance an external DMD too."""
     count = pattern_count * math.ceil(_DARK_FRAMES / pattern_count)
-    ((frames, _),) = Take(rig, ticket, 1, count).bursts(Exposures(1, count, lit=False))
-    return frames
+    take = Take(rig, ticket, 1, count, lambda *_: None)
+    take.carry_out(Exposures(1, count, lit=False))
+    return take.ring.view(0)[0]
 
 
 def with_dark(calibration: Calibration, frames: Array, em_gain: int | None) -> Calibration | None:

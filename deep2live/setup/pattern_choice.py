@@ -5,7 +5,13 @@ import hashlib
 import numpy as np
 
 from deep2live.arrays import Shape
-from deep2live.calibration.patterns import DEFAULT_CELL_PX, DmdPatterns, Masks, PatternDesign
+from deep2live.calibration.patterns import (
+    DEFAULT_CELL_PX,
+    DmdPatterns,
+    Masks,
+    PackedMask,
+    PatternDesign,
+)
 from deep2live.errors import CalibrationError, InputError
 from deep2live.hardware.profile import PatternProfile
 
@@ -45,18 +51,18 @@ def from_calibration(shown: DmdPatterns, wanted: PatternProfile | None) -> DmdPa
 
 def masks_of(
     shown: DmdPatterns, wanted: PatternProfile | None, dmd_shape: Shape | None
-) -> Masks | None:
+) -> list[PackedMask] | None:
     if dmd_shape is None:
         return None
     if wanted is None or wanted.file is None:
-        return shown.design.masks(dmd_shape, shown.cell_mirrors)
+        return list(map(PackedMask, shown.design.each_mask(dmd_shape, shown.cell_mirrors)))
     masks = _own_masks(wanted)
     if masks.shape[1:] != dmd_shape:
         raise InputError(
             f"The masks in {wanted.file} have the size {masks.shape[1:]} but the DMD has "
             f"{dmd_shape} (height, width). Give one pixel per mirror."
         )
-    return masks
+    return list(map(PackedMask, masks))
 
 
 def _own_masks(wanted: PatternProfile) -> Masks:

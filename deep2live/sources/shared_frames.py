@@ -60,6 +60,10 @@ class SharedFrames:
         return SharedFrames, (self.capacity_bursts, self.burst_length, self.shape, self._block)
 
     @property
+    def size_bytes(self) -> int:
+        return self._pixels.nbytes
+
+    @property
     def frame_count(self) -> int:
         return int(self._header[_WRITTEN])
 

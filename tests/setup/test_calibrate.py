@@ -3,25 +3,39 @@ import pytest
 import tifffile
 
 from deep2live import Calibration, Reconstructor, load_calibration, open_session
+from deep2live.calibration.averaging import PatternAverage
 from deep2live.calibration.patterns import PatternDesign
-from deep2live.errors import CalibrationError
+from deep2live.errors import CalibrationError, RigError
 from deep2live.hardware.mock.imager import Imager
 from deep2live.hardware.mock.table import Faults
 from deep2live.setup import calibrate, pattern_choice
 from deep2live.simulation.evaluation import score
 
-from helpers import Table, cli, small_profile, start, truth_of
+from helpers import Table, cli, small_profile, start, truth_of, wait_until
 
 
-@pytest.mark.parametrize(("rotation_deg", "mirrored"), [(2, 0), (37, 1), (-90, 1)])
+def by_commands(rig, folder):
+    profile, path = folder / "rig.toml", folder / "cal.zarr"
+    cli("calibrate", "--rig", profile, "--yes", "-o", path)
+    cli("live", "--rig", profile, "--calibration", path, "--bursts", 3, "-o", folder / "s.zarr")
+
+
+def in_python(rig, folder):
+    calibrate.measure(rig).save(folder / "cal.zarr")
+    calibration = load_calibration(folder / "cal.zarr")
+    start(rig, calibration=calibration, bursts=3, output=folder / "s.zarr").wait()
+
+
+@pytest.mark.parametrize(
+    ("rotation_deg", "mirrored", "calibrate_and_record"),
+    [(2, 0, in_python), (37, 1, by_commands), (-90, 1, in_python)],
+)
 def test_an_unknown_dmd_is_mapped_and_images_as_well_as_the_true_patterns(
-    mock_rig, tmp_path, rotation_deg, mirrored
+    mock_rig, tmp_path, rotation_deg, mirrored, calibrate_and_record
 ):
     rig = mock_rig(DmdRotationDeg=rotation_deg, DmdMirrored=mirrored, Vignetting=0.55)
-    profile, path = tmp_path / "rig.toml", tmp_path / "cal.zarr"
-    cli("calibrate", "--rig", profile, "--yes", "-o", path)
-    cli("live", "--rig", profile, "--calibration", path, "--bursts", 3, "-o", tmp_path / "s.zarr")
-    known, scene = load_calibration(path).provenance, Table(rig).scene
+    calibrate_and_record(rig, tmp_path)
+    known, scene = load_calibration(tmp_path / "cal.zarr").provenance, Table(rig).scene
 
     corners = np.array([[0, 0, 1], [127, 0, 1], [0, 95, 1], [127, 95, 1]]).T
     mirrors = np.linalg.solve(np.vstack([scene.mirror_to_pixel, (0, 0, 1)]), corners)
@@ -68,17 +82,47 @@ def test_a_dmd_that_starts_off_is_calibrated_in_the_true_order(mock_rig):
     )
 
 
-@pytest.mark.parametrize("find_map", [True, False])
+def test_a_pc_that_falls_behind_the_camera_still_averages_every_repeat(rig, monkeypatch):
+    unhurried, numbers, add = calibrate.measure(rig, 4).calibration, [], PatternAverage.add
+
+    def add_late(average, number, *burst):
+        numbers.append(number)
+        if len(numbers) == 1:
+            wait_until(lambda: not rig.lit)  # which only the full ring can bring about so soon
+        add(average, number, *burst)
+
+    monkeypatch.setattr("deep2live.setup.take._RING_PIXELS", 0)
+    monkeypatch.setattr(PatternAverage, "add", add_late)
+    hurried = calibrate.measure(rig, 4).calibration
+    assert numbers[:3] == [0, 1, 0]
+    assert np.count_nonzero(numbers) == 4
+    assert np.corrcoef(hurried.patterns.ravel(), unhurried.patterns.ravel())[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("has_map", [True, False])
+def test_a_large_sensor_that_is_lit_in_one_corner_is_averaged_in_the_true_order(has_map):
+    masks = PatternDesign(count=8).masks((1030, 900), 4).astype(np.float32)
+    masks[:, 200:] = masks[:, :, 300:] = 0
+    rng, dark = np.random.default_rng(0), np.full((1030, 900), 100, np.float32)
+    average = PatternAverage(8, dark, 0, 65535, masks if has_map else None)
+    for number, slip in enumerate([0, 0, 3]):
+        frames = 100 + 2 * rng.poisson(400 * np.roll(masks, slip, axis=0)).astype(np.uint16)
+        average.add(number, frames, np.arange(8))
+    assert abs(average.finish() - 800 * masks).max() < 200
+    assert average.transfer.counts_per_photon(multiplied=False) == pytest.approx(2, rel=0.03)
+
+
 @pytest.mark.parametrize(
     ("photons", "faults", "message"),
     [(0, {}, "laser"), (1e6, {}, "saturated"), (500, {"dmd_unplugged": True}, "do not modulate")],
 )
-def test_a_bad_calibration_is_refused(mock_rig, photons, faults, message, find_map):
+def test_a_bad_calibration_is_refused(mock_rig, photons, faults, message):
     rig = mock_rig()
     rig.call("lab:set_layer_photons", photons)
     Table(rig).faults = Faults(**faults)
-    with pytest.raises(CalibrationError, match=message):
-        calibrate.measure(rig, find_map=find_map)
+    for find_map in (False, True):
+        with pytest.raises(CalibrationError, match=message):
+            calibrate.measure(rig, find_map=find_map)
 
 
 def test_the_users_own_masks_are_shown_and_a_change_is_noticed(mock_rig, record, tmp_path):
@@ -89,7 +133,7 @@ def test_the_users_own_masks_are_shown_and_a_change_is_noticed(mock_rig, record,
     assert session.raw.shape[1] == 16
     assert np.array_equal(np.array(Table(rig).sequence) > 0, masks)
     tifffile.imwrite(tmp_path / "own.tif", ~masks * np.uint8(255))
-    with pytest.raises(Exception, match="other patterns"):
+    with pytest.raises(RigError, match="other patterns"):
         start(rig, calibration=session.calibration, bursts=1)
 
 

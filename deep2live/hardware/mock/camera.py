@@ -47,7 +47,7 @@ class MockCamera(CameraDevice):
         self._rng = np.random.default_rng(0)
         self._exposure_ms, self._binning = 17.8, 1
         self._roi: tuple[int, int, int, int] | None = None
-        self._rendered: dict[int, tuple[Array, Counts]] = {}
+        self._rendered: dict[int, tuple[object, Counts]] = {}
         self._rendered_with: object = None
         self._next_single_s = 0.0
         for name, (field, parse, allowed) in _SCENE_PROPERTIES.items():

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from deep2live.arrays import Array, Shape
+from deep2live.calibration.patterns import PackedMask
 from deep2live.clock import now_s
 from deep2live.hardware.mock.table import OpticalTable
 from deep2live.hardware.python_devices import (
@@ -50,7 +51,7 @@ class MockDmd(SLMDevice):
         return 256
 
     def send_sequence(self, sequence: Sequence[Array]) -> None:
-        self._table.sequence = list(sequence)
+        self._table.sequence = list(map(PackedMask, sequence))
 
     def start_sequence(self) -> None:
         self._table.position, self._table.stalled = self._table.faults.start_pattern, False

@@ -1,6 +1,7 @@
 """The light that reaches the mock camera's sensor."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from deep2live.arrays import Array, Floats, Shape
 from deep2live.calibration.geometry import warp
+from deep2live.calibration.patterns import PackedMask
 from deep2live.physics import anatomy
 from deep2live.physics.emccd import SensorFlaws
 from deep2live.physics.forward import ForwardModel
@@ -18,6 +20,7 @@ from deep2live.physics.optics import Optics
 from deep2live.physics.scattering import Tissue
 from deep2live.physics.specimens import Point, Spheres, View
 
+Mirrors = Array | PackedMask
 OPTICS, TISSUE = Optics(), Tissue()
 _LEAK = 0.005  # through an off mirror
 _SECTION_UM = 5.0
@@ -113,8 +116,8 @@ class Imager:
         )
         fires = _specimen(scene.specimen, scene.seed).cell_count > 0
         self._changes = (fires or scene.breathing_um > 0) and scene.slide == "specimen"
-        # Keyed by identity, with the image kept so that its identity is not given out again.
-        self._seen: dict[int, tuple[Array, Floats]] = {}
+        # Keyed by identity, and kept only while something else holds the mirrors' image.
+        self._seen: dict[int, tuple[Callable[[], Mirrors | None], Array]] = {}
 
     def truth(self, times_s: ArrayLike | None = None) -> Floats:
         """The point-scanned image over these times, at its mean position; or else at rest."""
@@ -155,18 +158,17 @@ class Imager:
 
     def photons(
         self,
-        mirrors: Array,
+        mirrors: Mirrors,
         time_s: float,
         exposure_ms: float,
         stimulus_ages_s: Sequence[float] = (),
     ) -> Floats:
-        if id(mirrors) not in self._seen:
-            if len(self._seen) > 256:
-                self._seen.clear()
-            self._seen[id(mirrors)] = mirrors, self._prepare(mirrors)
+        if id(mirrors) not in self._seen or self._seen[id(mirrors)][0]() is not mirrors:
+            self._seen = {key: seen for key, seen in self._seen.items() if seen[0]() is not None}
+            self._seen[id(mirrors)] = weakref.ref(mirrors), self._prepare(np.asarray(mirrors))
         prepared = self._seen[id(mirrors)][1]
         if self.scene.slide == "thin-layer":
-            return prepared
+            return prepared.astype(np.float32)
         if self._changes:
             displacement_px = self._tissue.displacement_px(np.array([time_s]))[0]
             moment = self._tissue.at(time_s, displacement_px, stimulus_ages_s)
@@ -184,14 +186,15 @@ class Imager:
             scene.specimen, scene.seed, scene.sensor_shape, (z_um, y_um, x_um), self._life
         )
 
-    def _prepare(self, mirrors: Array) -> Floats:
+    def _prepare(self, mirrors: Array) -> Array:
         """The finished image if nothing changes with time, and otherwise the excitation."""
         lit: Array = mirrors > 0
         if lit.size > 1:
             lit = warp(lit, self.scene.mirror_to_pixel, self.scene.sensor_shape)
         light = ((_LEAK + (1 - _LEAK) * lit) * self._beam)[None]
         if self.scene.slide == "thin-layer":
-            return np.asarray(self._model.thin_layer(light)[0] * _LAYER_PHOTONS)
+            # Half precision errs by a hundredth of the shot noise, and halves what a set takes.
+            return np.asarray(self._model.thin_layer(light)[0] * _LAYER_PHOTONS, np.float16)
         light = bend(light, self._life, OPTICS.pixel_um, _SHIFT_HEADING)
         excitation = self._model.excite(light)[:, 0]
         if self._changes:

@@ -8,7 +8,7 @@ import numpy as np
 
 from deep2live.arrays import Array
 from deep2live.hardware.mock.behaviour import BehaviourRig
-from deep2live.hardware.mock.imager import Imager, Scene
+from deep2live.hardware.mock.imager import Imager, Mirrors, Scene
 
 
 @dataclass
@@ -42,7 +42,7 @@ class OpticalTable:
         self.filter_in_place_s = 0.0  # on the clock; until then the wheel blocks the light
         self.behaviour = BehaviourRig()
         self.mirrors: Array = np.ones((1, 1), np.uint8)  # even light, unless a DMD joins
-        self.sequence: list[Array] = []
+        self.sequence: list[Mirrors] = []
         self.position: int | None = None  # in the sequence, while it is armed
         self.stalled = False
         self.lit_s = 0.0  # how long the specimen has been under light
@@ -65,7 +65,7 @@ class OpticalTable:
         if self.position is not None and not (self.stalled or self.faults.dmd_unplugged):
             self.position += 1
 
-    def showing(self) -> Array:
+    def showing(self) -> Mirrors:
         if self.position is None:
             return self.mirrors
         if self.faults.dmd_holds_last:
