@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from deep2live.arrays import Floats
-from deep2live.errors import Deep2LiveError
+from deep2live.errors import Deep2LiveError, InputError, StorageError
 from deep2live.sources.movies import Movie, mean_of, open_movie
 from deep2live.storage.additions import read_additions
 from deep2live.storage.analysis_folder import is_analysis
@@ -49,7 +49,9 @@ def entry_of(path: Path) -> Entry:
     """One that cannot be read says why, and does not keep the others from being listed."""
     try:
         with closing(open_movie(path)) as movie:
-            recorded = read_annotations(movie.session) if movie.session else Annotations()
+            recorded = Annotations()
+            with suppress(StorageError, InputError):  # its images can be viewed without them
+                recorded = read_annotations(movie.session) if movie.session else recorded
             notes = read_additions(path).applied_to(recorded).notes
             indices = movie.series_of(min(movie.plane_count, len(movie.times_s)) // 2)
             return Entry(

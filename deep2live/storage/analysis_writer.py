@@ -13,7 +13,7 @@ from deep2live.analysis.cell_traces import TraceBlock
 from deep2live.analysis.regions import Regions
 from deep2live.arrays import Array
 from deep2live.storage.analysis_folder import SUMMARY, TRACES, Analysis, AnalysisInfo
-from deep2live.storage.trace_table import cells_of, event_text
+from deep2live.storage.trace_table import cells_of, events_by_row
 
 _CHUNK = 4096, 8  # frames and cells
 _ROWS_AT_ONCE = 1024
@@ -111,13 +111,9 @@ def finish(folder: Path, info: AnalysisInfo) -> Analysis:
 def _write_frames(
     analysis: Analysis, name: str, titles: list[str], columns_of: Callable[[slice], list[Array]]
 ) -> None:
-    """One row for each frame. An event stands in the row of the frame that it fell in."""
-    times_s, info = analysis.times_s, analysis.info
-    starts_s = times_s - 0.5 / (info.frames_per_s or np.inf)
-    events: dict[int, list[str]] = {}
-    for event in info.events:
-        row = max(int(np.searchsorted(starts_s, event.time_s, "right")) - 1, 0)
-        events.setdefault(row, []).append(event_text(event))
+    """One row for each frame. An event stands in the row of the nearest."""
+    times_s = analysis.times_s
+    events = events_by_row(analysis.info.events, times_s[:, None])
     layout = ",".join(["%.6f"] + ["%.5g"] * len(titles))
 
     def rows() -> Iterator[list[str]]:
@@ -126,7 +122,7 @@ def _write_frames(
             table = np.column_stack([times_s[part], *columns_of(part)]).tolist()
             for row, values in enumerate(table, start):
                 numbers = (layout % tuple(values)).replace("nan", "").split(",")
-                yield numbers + ["; ".join(events.get(row, ()))] * bool(events)
+                yield numbers + [events.get(row, "")] * bool(events)
 
     _write_rows(analysis.path / name, ["time_s", *titles] + ["events"] * bool(events), rows())
 
