@@ -39,9 +39,6 @@ BurstsArgument = Annotated[
 PatternAxisOption = Annotated[
     int | None, Option(help="Which frame axis the patterns run along, from 0.")
 ]
-DropIncompleteOption = Annotated[
-    bool, Option("--drop-incomplete", hidden=True, help="This is now always done.")
-]
 MethodOption = Annotated[
     str | None, Option(help="deep2live (default), mean, deep, deep-wavelet, or a model file.")
 ]

@@ -16,7 +16,7 @@ from deep2live.analysis.alignment import Aligner, PlacedBurst, Places, RawBurst,
 from deep2live.analysis.frame_fit import FrameFit
 from deep2live.analysis.pooling import Pool
 from deep2live.arrays import Array
-from deep2live.calibration.order import OrderTracker, PatternMatcher
+from deep2live.calibration.order import NO_PATTERN, OrderTracker, PatternMatcher
 from deep2live.errors import StorageError
 from deep2live.files import replacing
 from deep2live.offline.saved_bursts import Series
@@ -108,12 +108,14 @@ class Passes:
         return PatternMatcher(self.front_end.calibration)
 
     def _ordered(self, burst: int, tracker: OrderTracker) -> RawBurst:
+        """A session has its recorded order. A file's is read from the images."""
         calibration = self.front_end.calibration
         counted = np.arange(calibration.count)
         try:
             frames, order = self.series.frames(burst), self.series.order(burst)
         except StorageError:
-            return RawBurst(np.zeros(calibration.patterns.shape, np.uint16), counted * 0 - 1)
+            blank = np.zeros(calibration.patterns.shape, np.uint16)
+            return RawBurst(blank, np.full(calibration.count, NO_PATTERN))
         if order is None:
             evidence = self._matcher.weigh(frames, tracker.expected(counted))
             order = tracker.check(counted, evidence).order

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from deep2live.offline.bursts import BurstJob
 from deep2live.offline.driver import carry_out
 from deep2live.offline.export import export
 from deep2live.storage.summary import summarise
+from deep2live.storage.zarr_io import GrowingArray
 
 from helpers import ROOT, Table, cli, recorded_by, start
 
@@ -117,9 +119,10 @@ def test_a_z_stack_is_written_with_its_uncertainty(tmp_path):
     assert np.array_equal(tifffile.imread(tmp_path / "uncertainty-out.tif"), expected.uncertainty)
 
 
-def test_a_first_release_session_has_verdicts_from_its_support():
-    session = open_session(ROOT / "tests/fixtures/v1/session.zarr")
-    log = session.image_log
-    assert log.trust == [Trust.DOUBTFUL if s < 0.3 else Trust.UNKNOWN for s in session.support[:]]
+def test_a_first_release_session_has_verdicts_from_its_support(tmp_path):
+    path = shutil.copytree(ROOT / "tests/fixtures/v1/session.zarr", tmp_path / "s.zarr")
+    GrowingArray(path / "log/support").data[:3] = np.array([0.9, 0.05, 0.6])
+    log = open_session(path).image_log
+    assert log.trust == [Trust.UNKNOWN, Trust.DOUBTFUL, Trust.UNKNOWN]
     assert log.frame_shifts_px.shape == (3, 8, 2)
     assert np.isnan(log.frame_shifts_px).all()
