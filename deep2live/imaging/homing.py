@@ -16,12 +16,13 @@ MOST_DRIFT_UM = 20.0
 _COARSE_UM = np.linspace(-SEARCH_UM, SEARCH_UM, 9)
 _FINE_UM = np.linspace(-2, 2, 5)
 _PROBE_UM = 10.0
-_NEAR_ENOUGH_UM = 0.4
+_NEAR_ENOUGH_UM = 2.0  # for the last step to take over
 _MOST_APPROACHES = 4
 _LARGEST_CORRECTION_UM = 2.0
 _SMALLEST_CORRECTION_UM = 0.6
 _GLANCE_S = 0.5
 STEADY_LOOK_S = 2.0  # several breaths
+_LAST_LOOK_S = 8.0  # one twitch can move the mean of two seconds by over 1 µm
 _POLL_S = 0.02
 
 
@@ -64,18 +65,26 @@ class Homing:
         self._reference = reference
         self._say = say
 
-    def go(self, *, moves_xy: bool, moves_z: bool) -> Match:
-        """Returns the last match. If the field is not found, the stage is put back."""
+    def go(self, *, moves_xy: bool, moves_z: bool) -> None:
+        """If the field is not found, the stage is put back."""
+        pixels_per_um = None
         if moves_z:
             self._say("Searching through the focus…")
             self._focus(self._guess_um() + _COARSE_UM, _GLANCE_S)
         if moves_xy:
             self._say("Learning how the stage moves the image…")
-            self._centre(self._pixels_per_um())
+            pixels_per_um = self._pixels_per_um()
+            for _ in range(_MOST_APPROACHES):
+                if self._centre(pixels_per_um, STEADY_LOOK_S / 2) < _NEAR_ENOUGH_UM:
+                    break
         if moves_z:
             self._say("Refining the focus…")
             self._focus(_FINE_UM, STEADY_LOOK_S / 2)
-        return self._found(self._eye.look(STEADY_LOOK_S))
+        if pixels_per_um is None:
+            self._found(self._eye.look(STEADY_LOOK_S))
+        else:
+            self._say("Waiting for the tissue's mean position…")
+            self._centre(pixels_per_um, _LAST_LOOK_S)
 
     def _jog(self, axis: str, step_um: float) -> None:
         self._eye.require_attention()
@@ -122,14 +131,13 @@ class Homing:
             )
         return matrix
 
-    def _centre(self, pixels_per_um: Array) -> None:
-        for _ in range(_MOST_APPROACHES):
-            match = self._found(self._eye.look(STEADY_LOOK_S))
-            steps_um = -np.linalg.solve(pixels_per_um, match.shift_px)
-            if np.hypot(*steps_um) < _NEAR_ENOUGH_UM:
-                return
-            for axis, step_um in zip("xy", steps_um, strict=True):
-                self._jog(axis, step_um)
+    def _centre(self, pixels_per_um: Array, look_s: float) -> float:
+        """Take one step to where the field is seen. Returns its length in µm."""
+        match = self._found(self._eye.look(look_s))
+        steps_um = -np.linalg.solve(pixels_per_um, match.shift_px)
+        for axis, step_um in zip("xy", steps_um, strict=True):
+            self._jog(axis, step_um)
+        return float(np.hypot(*steps_um))
 
     def _found(self, image: Floats) -> Match:
         if not (match := self._reference.match_plane(image)).found:
