@@ -23,8 +23,11 @@ class Launch:
 
     @property
     def profile(self) -> Path | None:
-        """The rig's file. The built-in simulated rig has none."""
-        return None if self.rig in (None, Path("mock")) else Path(self.rig or "").resolve()
+        """The rig's file. The default simulated rig has none."""
+        from deep2live.hardware.profile import MOCK_PROFILE, file_of
+
+        path = file_of(self.rig)
+        return None if path == MOCK_PROFILE else path.resolve()
 
 
 def last_rig() -> Path | None:

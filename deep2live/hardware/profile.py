@@ -235,12 +235,16 @@ class Profile(_Section):
         return self
 
 
-def load_profile(path: Path | None) -> Profile:
-    """Read a TOML profile, or wrap a bare .cfg. A mock rig goes by its name, and None is "mock"."""
-    if path is None:
-        path = MOCK_PROFILE
-    elif str(path) in ("mock", "mock-behaviour"):
-        path = DEVICE_CONFIGS / f"{path}.toml"
+def file_of(rig: Path | None) -> Path:
+    """The file that describes a rig. A mock rig may go by its name, and None is "mock"."""
+    if rig is None:
+        return MOCK_PROFILE
+    return DEVICE_CONFIGS / f"{rig}.toml" if str(rig) in ("mock", "mock-behaviour") else rig
+
+
+def load_profile(rig: Path | None) -> Profile:
+    """Read a rig's TOML profile, or wrap its bare .cfg."""
+    path = file_of(rig)
     if not path.is_file():
         raise InputError(f"The rig {path} does not exist. Give a .toml profile or a .cfg file.")
     if path.suffix.lower() == ".cfg":
