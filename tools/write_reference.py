@@ -32,7 +32,7 @@ SECTIONS = {
         "live": "",
         "imaging.run.Run": """__iter__ subscribe wait stop record stop_recording mark find_cells
             subscribe_to_frames set_power pulse set_output jog status state running recording
-            time_s events sessions volume""",
+            time_s latest events sessions volume error warning journal""",
         "imaging.follower.LiveImage": "",
         "imaging.live_cells.FrameSample": "",
         "imaging.status.Status": "",
