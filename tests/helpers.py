@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import subprocess
@@ -8,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
-from deep2live import open_session
+from deep2live import Deep2LiveError, open_session
+from deep2live.cli import app
 from deep2live.hardware.mock.imager import Imager
 from deep2live.hardware.mock.table import Faults
-from deep2live.hardware.profile import DEVICE_CONFIGS
+from deep2live.hardware.profile import DEVICE_CONFIGS, MOCK_PROFILE
 from deep2live.imaging.preparation import prepare
 from deep2live.imaging.run import Run
 from deep2live.imaging.settings import Settings
@@ -23,6 +26,7 @@ THOROUGH = bool(os.environ.get("DEEP2LIVE_THOROUGH"))
 STILL_MOCK = dict.fromkeys(
     ("BreathingUm", "OtherPlanesUm", "PatternShiftUm", "PatternBlurUm", "Flicker"), 0
 )
+LASER = "[laser]" + MOCK_PROFILE.read_text().partition("[laser]")[2]
 needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason="no reference data")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -98,6 +102,16 @@ def cli(*arguments, status=0, **options):
     return done
 
 
+def cli_here(*arguments):
+    """The exit status and the text of a command that runs in this process."""
+    result = CliRunner().invoke(app, list(map(str, arguments)))
+    if isinstance(result.exception, Deep2LiveError):  # only our own errors are shown as one line
+        return 1, result.output + str(result.exception)
+    if not isinstance(result.exception, SystemExit | None):
+        raise result.exception
+    return result.exit_code, result.output
+
+
 def wait_until(condition, timeout_s=60):
     deadline_s = time.monotonic() + timeout_s
     while not condition():
@@ -109,6 +123,15 @@ def published(array_folder):
     with suppress(FileNotFoundError, PermissionError):  # Windows refuses it while it is replaced
         return json.loads((array_folder / "zarr.json").read_text())["shape"][0]
     return 0
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def flip_a_bit(path):

@@ -1,7 +1,5 @@
 """What a Micro-Manager .cfg says is followed, in the real core with its demonstration devices."""
 
-from contextlib import closing
-
 import mm_test_adapters
 import numpy as np
 import pytest
@@ -9,17 +7,16 @@ import pytest
 from deep2live import open_session
 from deep2live.clock import now_s
 from deep2live.errors import RigError
-from deep2live.hardware import core
 from deep2live.hardware.camera import saturated_share
-from deep2live.hardware.devices import Devices
 from deep2live.hardware.probe import probe
-from deep2live.hardware.profile import load_profile
 from deep2live.hardware.rig import Rig
 from deep2live.hardware.state import Channel
-from deep2live.hardware.vitals import Halt, Vitals
+from deep2live.hardware.vitals import Halt
 from deep2live.setup.doctor import draft_profile
 
+import native
 from helpers import start
+from native import load
 
 DEVICES = """Device,Hub,DemoCamera,DHub
 Device,Cam,DemoCamera,DCam
@@ -42,20 +39,10 @@ ConfigGroup,System,Startup,Turret,Label,16x
 """
 
 
-def write_rig(folder, settings="", devices="", profile="", change=lambda text: text.encode()):
-    (folder / "mm.cfg").write_bytes(change(DEVICES + devices + SETTINGS + settings))
+def write_rig(folder, settings="", devices="", profile="", change=str.encode):
+    config = change(DEVICES + devices + SETTINGS + settings)
     adapters = mm_test_adapters.device_adapter_path()
-    (folder / "rig.toml").write_text(
-        f"config = 'mm.cfg'\nconnection.adapter_folders = ['{adapters}']\n"
-        f"dmd.mode = 'none'\n{profile}",
-        "utf-8",
-    )
-    return folder / "rig.toml"
-
-
-def load(path):
-    profile = load_profile(path)
-    return closing(Devices(core.connect(profile), profile, Vitals.create()[0]))
+    return native.write_rig(folder, config, adapters, f"dmd.mode = 'none'\n{profile}")
 
 
 def test_two_cameras_are_not_recorded_as_one(tmp_path):

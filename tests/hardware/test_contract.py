@@ -3,7 +3,7 @@
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext
 
 import java_bridge
 import mm_test_adapters
@@ -14,25 +14,18 @@ import pytest
 from deep2live.calibration.geometry import warp
 from deep2live.calibration.patterns import PatternDesign
 from deep2live.errors import RigError
-from deep2live.hardware import core, sequence
-from deep2live.hardware.devices import Devices
+from deep2live.hardware import sequence
 from deep2live.hardware.mock import MockDmd
 from deep2live.hardware.mock.table import OpticalTable
-from deep2live.hardware.profile import load_profile
 from deep2live.hardware.rig import Rig
 from deep2live.hardware.state import CameraChange, Channel, Exposures
-from deep2live.hardware.vitals import Halt, Vitals
+from deep2live.hardware.vitals import Halt
 from deep2live.imaging.preparation import prepare
 from deep2live.imaging.settings import Settings
 
-from helpers import ROOT, cli, small_profile, wait_until
+from helpers import cli, small_profile, wait_until
+from native import ADAPTERS, TEST_RIG, load, write_rig
 
-ADAPTERS = ROOT / "build/adapters"
-TEST_RIG = """Device,Cam,TestRig,Camera
-Device,Slm,TestRig,Slm
-Device,Light,TestRig,Shutter
-Property,Core,Initialize,1
-"""
 SEQUENCE_TESTER = """Device,THub,SequenceTester,THub
 Device,TCamera-0,SequenceTester,TCamera-0
 Device,TSwitcher-0,SequenceTester,TSwitcher-0
@@ -54,22 +47,6 @@ TriggerSourceDevice = "TCamera-0"
 TriggerSourcePort = "ExposureStartEdge"
 TriggerSequenceMaxLength = 64
 """
-
-
-def write_rig(folder, config, adapters=ADAPTERS, extra=""):
-    if adapters == ADAPTERS and not ADAPTERS.is_dir():
-        pytest.skip("run tools/build_test_adapter.py")
-    (folder / "mm.cfg").write_text(config)
-    (folder / "rig.toml").write_text(
-        f"config = 'mm.cfg'\nconnection.adapter_folders = ['{adapters}']\n{extra}"
-    )
-    return folder / "rig.toml"
-
-
-def load(path):
-    """The devices in this process, as the rig process has them."""
-    profile = load_profile(path)
-    return closing(Devices(core.connect(profile), profile, Vitals.create()[0]))
 
 
 @pytest.fixture
@@ -210,8 +187,8 @@ def test_attaching_leaves_micro_manager_as_it_was(connect, tmp_path, ending):
         f"connection.kind = 'pycromanager'\n{ending}\n[camera]\nexposure_ms = 3\nem_gain = 20\n"
         "binning = 2\nroi = [0, 0, 64, 64]\nproperties = { Specimen = 'beads' }"
     )
-    with suppress(RigError), load(tmp_path / "other.toml") as rig:
-        assert not ending
+    outcome = pytest.raises(RigError, match="Absent") if ending else nullcontext()
+    with outcome, load(tmp_path / "other.toml") as rig:
         assert (rig.camera.shape, core.getAutoShutter(), java_bridge.server.includes_state) == (
             (32, 32),
             False,

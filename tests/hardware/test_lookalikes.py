@@ -5,12 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from deep2live import load_calibration, read_annotations
 from deep2live.calibration.order import Verdict
 from deep2live.calibration.patterns import PatternDesign
-from deep2live.cli import app
 from deep2live.errors import CalibrationError, RigError
 from deep2live.hardware.mock.table import Faults
 from deep2live.hardware.profile import DEVICE_CONFIGS
@@ -20,7 +18,7 @@ from deep2live.imaging.preparation import prepare
 from deep2live.imaging.settings import Settings
 from deep2live.setup import calibrate
 
-from helpers import Table, recorded_by, start
+from helpers import Table, cli_here, recorded_by, start
 
 RIGS = {
     "andor-ixon-polygon": ("IXon", "Polygon"),
@@ -46,9 +44,9 @@ def write_config(folder, camera, dmd, *settings):
 
 
 def command(*arguments):
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.output
+    status, text = cli_here(*arguments)
+    assert status == 0, text
+    return text
 
 
 @pytest.mark.parametrize("name", RIGS)

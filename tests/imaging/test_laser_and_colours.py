@@ -7,7 +7,6 @@ import zarr
 
 from deep2live import open_session, read_annotations
 from deep2live.errors import Deep2LiveError, InputError
-from deep2live.hardware.profile import MOCK_PROFILE
 from deep2live.imaging.plan import Plan
 from deep2live.imaging.preparation import prepare
 from deep2live.imaging.run import Run
@@ -15,9 +14,8 @@ from deep2live.imaging.settings import Settings
 from deep2live.offline.export import export
 from deep2live.sources.replay import Replay
 
-from helpers import STILL_MOCK, Table, cli, recorded_by, small_profile, start, wait_until
+from helpers import LASER, STILL_MOCK, Table, cli, recorded_by, small_profile, start, wait_until
 
-LASER = "[laser]" + MOCK_PROFILE.read_text().partition("[laser]")[2]
 HERE = {"x": 0, "y": 0, "z": 50}
 TWO_COLOURS = """
 z_plan: {range: 4, step: 2}

@@ -10,11 +10,7 @@ from deep2live import open_session
 from deep2live.errors import StorageError
 from deep2live.sources.replay import Replay
 
-from helpers import cli, flip_a_bit, start, wait_until
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+from helpers import cli, contents, flip_a_bit, start, wait_until
 
 
 def test_replay_reproduces_the_session_exactly_and_leaves_it_alone(recorded, tmp_path):

@@ -1,6 +1,5 @@
 """Triggers, inputs, outputs and a behaviour rig's own log, on the mock's behaviour rig."""
 
-import csv
 import re
 import time
 import tomllib
@@ -19,7 +18,7 @@ from deep2live.hardware.state import Pulse
 from deep2live.offline.event_file import read_event_file
 from deep2live.offline.export import export
 
-from helpers import ROOT, Table, cli, recorded_by, small_profile, start, wait_until
+from helpers import ROOT, Table, cli, read_csv, recorded_by, small_profile, start, wait_until
 
 LINES = "[inputs" + (DEVICE_CONFIGS / "mock-behaviour.toml").read_text().partition("[inputs")[2]
 FRAME_S = 0.0178
@@ -46,7 +45,7 @@ def exported_events(session, folder):
     import pynwb
 
     export(session, folder / "s.csv")
-    rows = csv.DictReader((folder / "s.csv").read_text("utf-8-sig").splitlines())
+    rows = read_csv(folder / "s.csv")
     cells = (
         re.fullmatch(r"at (\S+) s: (.*)", one) for row in rows for one in row["events"].split("; ")
     )

@@ -1,6 +1,5 @@
 """One clock and one origin, for frames, images, events and exports."""
 
-import csv
 import json
 import time
 
@@ -14,7 +13,7 @@ from deep2live.hardware.frame_clock import FrameClock
 from deep2live.offline.export import export
 from deep2live.sources.replay import Replay
 
-from helpers import Table, recorded_by, start, wait_until
+from helpers import Table, read_csv, recorded_by, start, wait_until
 
 
 def test_live_stored_exported_and_replayed_times_agree(rig, tmp_path):
@@ -37,7 +36,7 @@ def test_live_stored_exported_and_replayed_times_agree(rig, tmp_path):
 
     for suffix in (".csv", ".ome.tif", ".nwb"):
         export(session, tmp_path / f"out{suffix}")
-    rows = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
+    rows = read_csv(tmp_path / "out.csv")
     assert [float(row["time_s"]) for row in rows] == pytest.approx(stored, abs=1e-6)
     with tifffile.TiffFile(tmp_path / "out.ome.tif") as file:
         planes = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Pixels"]["Plane"]
@@ -65,7 +64,7 @@ def test_an_event_lands_on_the_frame_that_was_being_exposed(mock_rig, tmp_path):
     assert events[2].time_s - session.record(2).time_s[1] == pytest.approx(-0.02, abs=0.05)
     assert session.burst_times_s[1] - events[1].time_s == pytest.approx(3.6 * exposure_s, abs=0.05)
     export(session, tmp_path / "s.csv")
-    rows = csv.DictReader((tmp_path / "s.csv").read_text("utf-8-sig").splitlines())
+    rows = read_csv(tmp_path / "s.csv")
     assert [row["events"].split()[-1] for row in rows] == ["7", "8", "17"]
 
 

@@ -1,6 +1,5 @@
 """What becomes of a session's events and notes in its tables and in the list of recordings."""
 
-import csv
 import shutil
 
 import numpy as np
@@ -11,11 +10,11 @@ from deep2live.sources.catalogue import entry_of
 from deep2live.storage.annotations import Annotations, Event, write_annotations
 from deep2live.storage.parts import relist
 
-from helpers import recorded_by, start
+from helpers import read_csv, recorded_by, start
 
 
 def rows_of_events(path):
-    rows = csv.DictReader(path.read_text("utf-8-sig").splitlines())
+    rows = read_csv(path)
     return {row["events"].split()[-1]: index for index, row in enumerate(rows) if row["events"]}
 
 

@@ -1,6 +1,5 @@
 """An image that must not be believed says so alike live, offline, in `inspect` and in exports."""
 
-import csv
 import json
 import shutil
 from dataclasses import replace
@@ -21,7 +20,7 @@ from deep2live.offline.export import export
 from deep2live.storage.summary import summarise
 from deep2live.storage.zarr_io import GrowingArray
 
-from helpers import ROOT, Table, cli, recorded_by, start
+from helpers import ROOT, Table, cli, read_csv, recorded_by, start
 
 
 def saturate(rig, calibration):
@@ -68,7 +67,7 @@ def test_a_fault_is_named_everywhere(rig, tmp_path, spoil, expected):
     assert (fault["verdict"], fault["bursts"]) == (expected.label, [0, 1])
     for suffix in ("csv", "ome.tif", "nwb"):
         export(session, tmp_path / f"s.{suffix}")
-    rows = csv.DictReader((tmp_path / "s.csv").read_text("utf-8-sig").splitlines())
+    rows = read_csv(tmp_path / "s.csv")
     assert [row["trust"] for row in rows] == [expected.label] * 2
     with tifffile.TiffFile(tmp_path / "s.ome.tif") as tiff:
         description = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Description"]

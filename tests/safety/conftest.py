@@ -10,18 +10,14 @@ import pytest
 from deep2live import open_session
 from deep2live.hardware.profile import DEVICE_CONFIGS
 
-from helpers import ROOT, command_line, published, small_profile, wait_until
+from helpers import ROOT, cli, command_line, published, small_profile, wait_until
+from native import ADAPTERS, TEST_RIG, write_rig
 
 DEVICES = """#py pyDevice,Shutter,logging_devices,Shutter
 #py pyDevice,Laser,logging_devices,Laser
 #py pyDevice,Saboteur,logging_devices,Saboteur"""
 PRESETS = """#py ConfigGroup,System,Startup,Laser,Emission,on
 #py ConfigGroup,System,Shutdown,Laser,Emission,off
-"""
-NATIVE = """Device,Cam,TestRig,Camera
-Device,Slm,TestRig,Slm
-Device,Light,TestRig,Shutter
-Property,Core,Initialize,1
 """
 
 
@@ -42,14 +38,7 @@ class Room:
         self.profile.write_text(text.replace("camera.frame_timeout_s = 1.5\n", ""))
 
     def use_native(self):
-        adapters = ROOT / "build/adapters"
-        if not adapters.is_dir() or sys.platform != "linux":
-            pytest.skip("run tools/build_test_adapter.py")
-        (self.folder / "mm.cfg").write_text(NATIVE)
-        self.profile.write_text(
-            f"config = 'mm.cfg'\nconnection.adapter_folders = ['{adapters}']\n"
-            "camera.exposure_ms = 5"
-        )
+        write_rig(self.folder, TEST_RIG, extra="camera.exposure_ms = 5")
 
     def use_attached(self):
         """Each process that attaches gets pycromanager's Python back end, in place of a server."""
@@ -57,11 +46,16 @@ class Room:
         self.profile.write_text("connection.kind = 'pycromanager'\ncamera.exposure_ms = 5")
         (self.folder / "pycromanager.py").write_text(
             "from mmpycorex import Core, create_core_instance\n"
-            f"create_core_instance('{ROOT / 'build/adapters'}', '{self.folder / 'mm.cfg'}')\n"
+            f"create_core_instance('{ADAPTERS}', '{self.folder / 'mm.cfg'}')\n"
         )
 
     def command(self, name, *options, **popen):
         return self._start(command_line(name, "--rig", self.profile, *options), **popen)
+
+    def finished(self, name, *options, status=0, **run):
+        """Run a command to its end, and return all that it says."""
+        done = cli(name, "--rig", self.profile, *options, status=status, cwd=self.folder, **run)
+        return done.stdout + done.stderr
 
     def script(self, code):
         """Run a file that has no `__main__` guard."""

@@ -6,12 +6,10 @@ import shutil
 import numpy as np
 import pytest
 import tifffile
-from typer.testing import CliRunner
 
 from deep2live import Reconstruction, Roi, load_calibration, open_session
 from deep2live.calibration.order import Verdict
-from deep2live.cli import app
-from deep2live.errors import Deep2LiveError, StorageError
+from deep2live.errors import StorageError
 from deep2live.offline.measure import store_measurements
 from deep2live.storage.additions import Additions, write_additions
 from deep2live.storage.annotations import Annotations, Event, write_annotations, write_reference
@@ -20,7 +18,7 @@ from deep2live.storage.rescue import RescuedSession
 from deep2live.storage.session_format import BurstRecord, SessionInfo
 from deep2live.storage.session_writer import SessionWriter
 
-from helpers import ROOT, flip_a_bit
+from helpers import ROOT, cli_here, flip_a_bit
 
 FIXTURES = ROOT / "tests/fixtures"
 BURST_COUNT = 10  # four to a file
@@ -82,16 +80,6 @@ def copy(original, tmp_path):
     return shutil.copytree(original, tmp_path / "copy.zarr")
 
 
-def run(*arguments):
-    """The exit status and the text of a command. Only our own errors are shown as one line."""
-    result = CliRunner().invoke(app, list(map(str, arguments)))
-    if isinstance(result.exception, Deep2LiveError):
-        return 1, result.output + str(result.exception)
-    if not isinstance(result.exception, SystemExit | None):
-        raise result.exception
-    return result.exit_code, result.output
-
-
 def files_of(folder):
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
 
@@ -111,7 +99,7 @@ def each_file_harmed(session, harm):
 
 def test_inspect_tells_what_was_recorded(copy):
     write_additions(copy, Additions(notes="it woke up"))
-    status, text = run("inspect", copy)
+    status, text = cli_here("inspect", copy)
     assert status == 0
     for line in [
         "10 bursts of 8 x 32 x 48 in 0.8 s",
@@ -129,12 +117,12 @@ def test_inspect_tells_what_was_recorded(copy):
 def test_any_harmed_file_is_named_and_every_intact_burst_exports(original, copy, tmp_path, harm):
     frames, rescued_from_cut_files = open_session(original).raw[:, :, 0], 0
     for number, name in enumerate(each_file_harmed(copy, harm)):
-        status, text = run("inspect", copy)
+        status, text = cli_here("inspect", copy)
         assert (status, "Complete" in text) == (1, False), name
         assert f"Problem: {name} is" in text
 
         output = tmp_path / f"{number}.ome.tif"
-        status, text = run("export", copy, "--raw", "-o", output)
+        status, text = cli_here("export", copy, "--raw", "-o", output)
         exported = tifffile.imread(output)
         lost = [i for i in range(BURST_COUNT) if not np.array_equal(exported[i], frames[i])]
         assert not exported[lost].any()
@@ -152,7 +140,7 @@ def test_any_harmed_file_is_named_and_every_intact_burst_exports(original, copy,
 
 def test_an_export_of_the_images_leaves_the_lost_ones_blank(original, copy, tmp_path):
     (copy / "reconstruction/0/c.1.0.0.0.0").unlink()
-    status, text = run("export", copy, "-o", tmp_path / "images.ome.tif")
+    status, text = cli_here("export", copy, "-o", tmp_path / "images.ome.tif")
     assert (status, "images of bursts 4-7 are lost" in text) == (1, True)
     expected = open_session(original).reconstruction[:, 0, 0]
     expected[4:8] = np.nan
@@ -165,7 +153,7 @@ def test_every_stale_file_is_named(original, copy):
     assert {"analysis/zarr.json", "log/frames/c.0.0.0", "raw/0/c.1.0.0.0.0"} < set(stale)
     for name in stale:
         shutil.copy(early / name, copy / name)
-        status, text = run("inspect", copy)
+        status, text = cli_here("inspect", copy)
         assert status == 1
         assert ("did not end normally" if name == "zarr.json" else f"Problem: {name} is") in text
         rescued = RescuedSession(copy)
@@ -177,14 +165,14 @@ def test_every_stale_file_is_named(original, copy):
 def test_a_flipped_bit_in_any_file_is_noticed(original, copy):
     for name in files_of(copy):
         flip_a_bit(copy / name)
-        assert run("inspect", copy)[0] == 1, name
+        assert cli_here("inspect", copy)[0] == 1, name
         shutil.copy(original / name, copy / name)
 
 
 def test_another_sessions_frames_are_not_taken_for_this_ones(copy, tmp_path):
     other = write_session(tmp_path / "other.zarr", seed=1)
     shutil.copy(other / "raw/0/c.1.0.0.0.0", copy / "raw/0")
-    assert "raw/0/c.1.0.0.0.0 is" in run("inspect", copy)[1]
+    assert "raw/0/c.1.0.0.0.0 is" in cli_here("inspect", copy)[1]
     rescued = RescuedSession(copy)
     assert [i for i in range(BURST_COUNT) if not rescued.burst(i).any()] == [4, 5, 6, 7]
     with pytest.raises(StorageError, match="frames of bursts 4-7 are lost"):
@@ -209,7 +197,7 @@ def test_a_deliberate_change_is_listed_without_hiding_other_faults(copy):
 
 def test_reconstruct_makes_every_image_that_it_can_and_names_the_rest(original, copy, tmp_path):
     def reconstruct(session, name):
-        status, text = run("reconstruct", session, "--method", "deep", "-o", tmp_path / name)
+        status, text = cli_here("reconstruct", session, "--method", "deep", "-o", tmp_path / name)
         return status, text, open_session(tmp_path / name).reconstruction[:, 0, 0]
 
     *_, expected = reconstruct(original, "whole.zarr")
@@ -227,21 +215,23 @@ def test_reconstruct_makes_every_image_that_it_can_and_names_the_rest(original, 
     assert (status, f"bursts {lost} are lost" in text) == (1, True)
     expected[lost] = np.nan
     assert np.array_equal(images, expected, equal_nan=True)
-    assert run("inspect", tmp_path / "raw.zarr")[0] == 1
+    assert cli_here("inspect", tmp_path / "raw.zarr")[0] == 1
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_older_sessions_give_away_what_they_can(version, tmp_path):
     session = shutil.copytree(FIXTURES / version / "session.zarr", tmp_path / "s.zarr")
-    status, text = run("inspect", session)
+    status, text = cli_here("inspect", session)
     assert (status, "Complete" in text, "lists no parts" in text) == (0, False, True)
     for harm in ("removed", "truncated"):
-        unnoticed = [n for n in each_file_harmed(session, harm) if run("inspect", session)[0] == 0]
+        unnoticed = [
+            n for n in each_file_harmed(session, harm) if cli_here("inspect", session)[0] == 0
+        ]
         assert unnoticed == ["log/run.log"] * (version == "v2" and harm == "truncated")
     for part in ("calibration", "analysis/measurements"):
         (session / part).rename(tmp_path / "aside")
-        assert f"Problem: {part}/" in run("inspect", session)[1]
+        assert f"Problem: {part}/" in cli_here("inspect", session)[1]
         (tmp_path / "aside").rename(session / part)
     lengths = session / "log/bursts/zarr.json"
     lengths.write_text(json.dumps(json.loads(lengths.read_text()) | {"shape": [2, 5]}))
-    assert "log/bursts/zarr.json is stale" in run("inspect", session)[1]
+    assert "log/bursts/zarr.json is stale" in cli_here("inspect", session)[1]
