@@ -1,6 +1,7 @@
 """Simulated recordings of an awake animal's cortex, whose cells' true activity is known."""
 
 from dataclasses import dataclass
+from functools import cache
 from unittest import mock
 
 import numpy as np
@@ -16,6 +17,7 @@ from deep2live.simulation.rig import FRAME_S
 
 PIXEL_UM = 0.65
 SILENT, STEPPING = slice(0, 3), 3  # which cells, in the order of their brightness
+FIRING = slice(STEPPING + 1, None)
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Cortex:
         return deep2live.analyse(folder / "movie.tif", folder / "out", **options)[0]
 
 
+@cache
 def film(depth_sl, bursts, side_px=128, seed=0):
     """Spikes add 50% and fade in 0.3 s. Three cells are silent, and one steps up by half."""
     rng = np.random.default_rng(seed)
@@ -68,15 +71,26 @@ def film(depth_sl, bursts, side_px=128, seed=0):
     gains = np.ones((count, specimen.cell_count))
     gains[:, somata[ranked, 5].astype(int)] = traces
 
-    tissue, frames, power = experiment.bring_to_life(specimen, seed), [], None
+    tissue = experiment.bring_to_life(specimen, seed)
     with mock.patch.object(living, "calcium_gain", lambda _, t, __: gains[round(t / FRAME_S)]):
-        for burst in range(bursts):
-            shot = experiment.acquire(tissue, rng, power, 32 * burst * FRAME_S)
-            power = shot.photons_per_unit
-            frames.append(shot.burst)
+        frames = np.concatenate([shot.burst for shot in shots_of(experiment, tissue, rng, bursts)])
     path_px = tissue.displacement_px(FRAME_S * np.arange(count))[:, 1:]
     path_px -= path_px.mean(axis=0)
-    return Cortex(np.concatenate(frames), experiment.calibration, labels, traces, spikes, path_px)
+    return Cortex(frames, experiment.calibration, labels, traces, spikes, path_px)
+
+
+def shots_of(experiment, tissue, rng, count):
+    """Bursts one after another, all at the laser power that suits the first."""
+    shots = [experiment.acquire(tissue, rng)]
+    for burst in range(1, count):
+        start_s = 32 * burst * FRAME_S
+        shots.append(experiment.acquire(tissue, rng, shots[0].photons_per_unit, start_s))
+    return shots
+
+
+def rms_px(errors_px):
+    """The last axis holds y and x."""
+    return np.sqrt(np.square(errors_px).sum(axis=-1).mean())
 
 
 def correlations(measured, true):

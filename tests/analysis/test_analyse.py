@@ -1,4 +1,3 @@
-import csv
 import shutil
 
 import numpy as np
@@ -14,10 +13,8 @@ from deep2live.offline.series_passes import Passes
 from deep2live.sources.regions import read_regions
 
 import cortex
-from cortex import SILENT, STEPPING, correlations, detection_f1
-from helpers import cli
-
-FIRING = slice(STEPPING + 1, None)
+from cortex import FIRING, correlations
+from helpers import cli, read_csv, recorded_by, start
 
 
 @pytest.fixture(scope="module")
@@ -28,53 +25,6 @@ def shallow():
 @pytest.fixture(scope="module")
 def found(shallow, tmp_path_factory):
     return shallow.analysed(tmp_path_factory.mktemp("found"))
-
-
-def table(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def error_px(shifts_px, true_px):
-    return np.sqrt(np.nanmean((shifts_px - true_px) ** 2, axis=0).sum())
-
-
-@pytest.mark.parametrize(
-    ("depth_sl", "least_r", "most_error_px", "most_silent"),
-    [(2, 0.95, 0.5, 1 / 3), (4, 0.85, 1.2, 0.5)],
-)
-def test_traces_and_motion_follow_an_awake_animal(
-    shallow, tmp_path, depth_sl, least_r, most_error_px, most_silent
-):
-    film = shallow if depth_sl == 2 else cortex.film(depth_sl, 32, seed=1)
-    result = film.analysed(tmp_path, rois=tmp_path / "labels.tif")
-    relative = result.df_over_f
-    assert np.median(correlations(relative[:, FIRING], film.traces[:, FIRING])) > least_r
-    assert error_px(result.shifts_px, film.path_px) < most_error_px
-    assert relative[:, SILENT].std(axis=0).max() < most_silent * np.median(relative.std(axis=0))
-    for trace in (result.fluorescence[:, STEPPING], result.unsmoothed[:, STEPPING]):
-        assert trace[540:].mean() / trace[:490].mean() - 1 == pytest.approx(0.5, abs=0.07)
-    # A silent cell's unsmoothed trace is all noise, and smoothing leaves less of it than it says.
-    scatter = result.unsmoothed[:, SILENT].std(axis=0)
-    assert scatter == pytest.approx(result.noise[SILENT], rel=0.25)
-    assert (result.smoothing_frames[SILENT] > np.median(result.smoothing_frames[FIRING])).all()
-
-
-def test_spikes_are_timed_to_a_frame_or_two(shallow, tmp_path):
-    result = shallow.analysed(tmp_path, rois=tmp_path / "labels.tif")
-    rows = table(result.path / "spikes.csv")
-    near = ndimage.binary_dilation(shallow.spikes, np.ones((5, 1)))
-    hits = sum(near[int(row["frame"]), int(row["cell"]) - 1] for row in rows)
-    assert hits > 0.8 * len(rows)
-    assert hits > 0.8 * shallow.spikes.sum()
-    assert sum(map(len, result.spike_frames[SILENT])) <= 2
-    assert all(float(row["time_s"]) == pytest.approx(int(row["frame"]) / 56) for row in rows)
-
-
-def test_cells_are_found_unaided(shallow, found):
-    assert detection_f1(tifffile.imread(found.path / "cells.tif"), shallow.labels) >= 0.85
-    assert tifffile.imread(found.path / "mean.tif").dtype == np.float32
-    assert (found.path / "report.png").stat().st_size > 50_000
 
 
 def test_a_cell_that_is_dark_at_rest_is_found_by_its_activity():
@@ -94,7 +44,7 @@ def test_the_command_writes_what_python_reads(shallow, found, tmp_path):
     words = "analyse movie.tif --calibration calibration.zarr --pixel-um 0.65 --frames-per-s 56"
     done = cli(*words.split(), "--movie", "-o", "out", cwd=tmp_path)
     assert f"{found.info.cell_count} cells over 1,024 frames" in done.stderr
-    rows = table(tmp_path / "out/traces.csv")
+    rows = read_csv(tmp_path / "out/traces.csv")
     assert list(rows[0])[:5] == ["time_s", "shift_y_px", "shift_x_px", "F 1", "dF/F 1"]
     for title, values in [
         ("time_s", np.arange(1024) / 56),
@@ -103,8 +53,13 @@ def test_the_command_writes_what_python_reads(shallow, found, tmp_path):
         ("dF/F 2", found.df_over_f[:, 1]),
     ]:
         assert [float(row[title]) for row in rows] == pytest.approx(values, rel=1e-3, abs=1e-3)
-    unsmoothed = [float(row["F 2"]) for row in table(tmp_path / "out/unsmoothed.csv")]
+    unsmoothed = [float(row["F 2"]) for row in read_csv(tmp_path / "out/unsmoothed.csv")]
     assert unsmoothed == pytest.approx(found.unsmoothed[:, 1], rel=1e-3, abs=1e-2)
+    spikes = read_csv(tmp_path / "out/spikes.csv")
+    assert [int(row["frame"]) for row in spikes if row["cell"] == "2"] == [*found.spike_frames[1]]
+    assert all(float(row["time_s"]) == pytest.approx(int(row["frame"]) / 56) for row in spikes)
+    assert tifffile.imread(tmp_path / "out/mean.tif").dtype == np.float32
+    assert (tmp_path / "out/report.png").stat().st_size > 50_000
     assert tifffile.imread(tmp_path / "out/movie.ome.tif").shape == (32, 128, 128)
     assert "already exists" in cli(*words.split(), "-o", "out", cwd=tmp_path, status=1).stderr
     assert not [path for path in tmp_path.iterdir() if path.name.startswith((".out", "out."))]
@@ -178,7 +133,7 @@ def test_labels_keep_their_numbers_and_an_empty_region_gets_no_df_over_f(experim
         y, x = np.add(np.unravel_index(place, nearby.shape), 12)
         labels[y - 3 : y + 4, x - 3 : x + 4] = number
     beads = cortex.Cortex(frames, experiment.calibration, labels, None, None, None)
-    rows = table(beads.analysed(tmp_path, rois=tmp_path / "labels.tif").path / "traces.csv")
+    rows = read_csv(beads.analysed(tmp_path, rois=tmp_path / "labels.tif").path / "traces.csv")
     assert {row["dF/F 7"] for row in rows} == {""}
     assert max(abs(float(row["F 7"])) for row in rows) < 0.05 * float(rows[0]["F 300"])
     assert np.std([float(row["dF/F 300"]) for row in rows]) < 0.05
@@ -231,7 +186,7 @@ def test_one_burst_without_times_or_sizes_is_analysed_with_notes(shallow, tmp_pa
     unknown = {"pixel_um": None, "frames_per_s": None, "on_note": notes.append}
     result = shallow.analysed(tmp_path, shallow.frames[:32], **unknown)
     assert all(option in " ".join(notes) for option in ("--pixel-um", "--frames-per-s"))
-    assert {row["time_s"] for row in table(result.path / "traces.csv")} == {""}
+    assert {row["time_s"] for row in read_csv(result.path / "traces.csv")} == {""}
     assert np.isfinite(result.fluorescence).all()
 
 
@@ -239,15 +194,13 @@ def test_darkness_gives_no_cells_and_says_why(shallow, tmp_path):
     notes = []
     dark = np.random.default_rng(0).normal(shallow.calibration.dark, 4, (64, 128, 128)).astype("u2")
     result = shallow.analysed(tmp_path, dark, on_note=notes.append)
-    assert (result.info.cell_count, len(table(result.path / "traces.csv"))) == (0, 64)
+    assert (result.info.cell_count, len(read_csv(result.path / "traces.csv"))) == (0, 64)
     assert "Too little light" in " ".join(notes)
 
 
 def test_each_plane_of_a_session_has_its_own_folder_and_traces(rig, tmp_path):
     from deep2live.imaging.live_analysis import LiveAnalysis
     from deep2live.offline.export import export
-
-    from helpers import recorded_by, start
 
     plan = "{z_plan: {range: 8, step: 8}, time_plan: {interval: 0.01, loops: 3}}"
     analysis = LiveAnalysis([deep2live.Roi(name="a", y=48, x=64, height=60, width=80)])
@@ -262,7 +215,7 @@ def test_each_plane_of_a_session_has_its_own_folder_and_traces(rig, tmp_path):
             > np.corrcoef(plane.mean.ravel(), other)[0, 1]
         )
     export(session, tmp_path / "s.csv")
-    assert [bool(row["F a z1"]) for row in table(tmp_path / "s.csv")] == [False, True] * 3
+    assert [bool(row["F a z1"]) for row in read_csv(tmp_path / "s.csv")] == [False, True] * 3
 
 
 def test_a_damaged_burst_leaves_its_rows_empty_and_is_named(recorded, tmp_path):

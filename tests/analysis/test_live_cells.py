@@ -22,9 +22,9 @@ def test_the_causal_fit_follows_cells_and_motion_that_it_has_not_seen(frames_at_
     parts = np.arange(384, len(film.frames)).reshape(-1, frames_at_once)
     steps = [fit.step(film.frames[part], part % 32) for part in parts]
     traces, shifts_px = map(np.concatenate, zip(*steps, strict=True))
-    firing = slice(cortex.STEPPING + 1, None)
+    firing = cortex.FIRING
     assert np.median(cortex.correlations(traces[:, firing], film.traces[384:, firing])) > 0.9
-    assert np.sqrt(((shifts_px + start_px - film.path_px[384:]) ** 2).sum(axis=1).mean()) < 0.8
+    assert cortex.rms_px(shifts_px + start_px - film.path_px[384:]) < 0.8
     risen = traces[-300:, cortex.STEPPING].mean() / traces[:190, cortex.STEPPING].mean()
     assert risen == pytest.approx(1.5, abs=0.12)
 

@@ -20,6 +20,8 @@ from deep2live.simulation.evaluation import score
 from deep2live.simulation.experiment import Experiment
 from deep2live.simulation.rig import FRAME_S
 
+from cortex import shots_of
+
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -85,11 +87,7 @@ def deep():
     experiment = Experiment(5.5, shape=(160, 160), life=life)
     rng = np.random.default_rng(3)
     tissue = experiment.bring_to_life(experiment.draw("dendrites", rng))
-    shots = [experiment.acquire(tissue, rng)]
-    for burst in range(1, 12):
-        shots.append(
-            experiment.acquire(tissue, rng, shots[0].photons_per_unit, 32 * burst * FRAME_S)
-        )
+    shots = shots_of(experiment, tissue, rng, 12)
     times_s = FRAME_S * np.arange(12 * 32)
     truth = experiment.rig.model.truth(tissue.mean(times_s, tissue.displacement_px(times_s)))
     bursts = [RawBurst(shot.burst, np.arange(32)) for shot in shots]
