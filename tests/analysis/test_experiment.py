@@ -9,12 +9,17 @@ from deep2live import Roi, df_over_f, measurements, open_session
 from deep2live.analysis import motion
 from deep2live.analysis.traces import RegionMeans
 from deep2live.hardware.mock.imager import Imager
+from deep2live.hardware.mock.table import Faults
 from deep2live.imaging.live_analysis import LiveAnalysis
+from deep2live.imaging.preparation import prepare
+from deep2live.imaging.run import Run
+from deep2live.imaging.settings import Settings
 from deep2live.offline.bursts import BurstJob
 from deep2live.offline.driver import carry_out
 from deep2live.offline.export import export
 
-from helpers import STILL_MOCK, Table, small_profile, start, wait_until
+from cortex import rms_px
+from helpers import STILL_MOCK, Table, recorded_by, small_profile, start, wait_until
 
 
 def traces_of_cells(rig, record):
@@ -67,23 +72,22 @@ def test_traces_hold_in_an_awake_animal(mock_rig, record):
 
 
 @pytest.mark.parametrize("specimen", ["dendrites", "somata", "vessels"])
-def test_motion_is_corrected_and_the_raw_data_untouched(mock_rig, record, specimen):
+def test_motion_is_corrected_and_the_raw_data_untouched(mock_rig, tmp_path, specimen):
     rig = mock_rig(Specimen=specimen, SensorSize="256x256", exposure_ms=8)
     analysis = LiveAnalysis(correct_motion=True)
     jolts = np.vstack(
         [[(0, 0)] * 3, np.random.default_rng(0).uniform(-7, 7, (4, 2)), [(10, 0), (-6, -8)]]
     )
-    session = record(
-        rig,
-        len(jolts),
-        analysis=analysis,
-        jolts_px={32 * i: tuple(jolt) for i, jolt in enumerate(jolts)},
-    )
+    prepared = prepare(rig, Settings(bursts=len(jolts), output=tmp_path / "s.zarr"))
+    Table(rig).faults = Faults(jolts_px={32 * i: tuple(jolt) for i, jolt in enumerate(jolts)})
+    rig.call("lab:keep_frames")
+    session = recorded_by(Run(prepared, analysis))
     breathing_px = Table(rig).imager.shifts_px(0.008 * np.arange(32 * len(jolts)))
     moved_px = jolts + breathing_px.reshape(-1, 32, 2).mean(axis=1)
     error_px = np.hypot(*(measurements(session).shifts_px - (moved_px - moved_px[0])).T)
     print(specimen, "worst error, px:", error_px.max())
     assert error_px.max() < 0.5
+    assert np.array_equal(session.raw[:].reshape(-1, 256, 256), rig.call("lab:read_kept"))
     assert np.array_equal(
         session.image(8), deep2live.Reconstructor(session.calibration)(session.burst(8))
     )
@@ -96,8 +100,8 @@ def test_breathing_and_bleaching_show_in_the_mock(mock_rig, record):
     true_px = Table(rig).imager.shifts_px(0.0178 * np.arange(64)).reshape(2, 32, 2)
     true_px -= true_px.mean(axis=1, keepdims=True)
     stored_px = record(rig, 2, "breathing.zarr").image_log.frame_shifts_px
-    assert np.sqrt((true_px**2).sum(axis=2).mean()) > 2
-    assert np.sqrt(((stored_px - true_px) ** 2).sum(axis=2).mean()) < 0.6
+    assert rms_px(true_px) > 2
+    assert rms_px(stored_px - true_px) < 0.6
 
 
 def test_the_mocks_sensor_can_outlive_its_dark_frame(mock_rig, record):

@@ -72,12 +72,13 @@ def test_tissue_that_sinks_takes_a_deep_bead_out_of_focus():
     assert risen > 1.3 * rest > 2 * sunk
 
 
-def test_the_axial_response_is_half_at_half_its_width():
+def test_the_axial_response_is_temporal_focusings_and_half_at_half_its_width():
     def response(z_um):
-        return (axial_response(0, z_um + 1e-4, 3) - axial_response(0, z_um, 3)) / 1e-4
+        return 1 / np.sqrt(1 + 3 * (z_um / 1.5) ** 2)
 
-    assert response(1.5) / response(0) == pytest.approx(0.5, abs=1e-3)
-    assert axial_response(2, 9, 3) == pytest.approx(integrate.quad(response, 2, 9)[0], rel=1e-3)
+    for low_um, high_um in [(0, 0.01), (1.495, 1.505), (2, 9), (-7, 1)]:
+        expected, _ = integrate.quad(response, low_um, high_um)
+        assert axial_response(low_um, high_um, fwhm_um=3) == pytest.approx(expected)
 
 
 def test_other_planes_are_wider_and_see_fainter_patterns_the_further_they_are():

@@ -47,8 +47,10 @@ def record(room, *options):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, ["--headless"]) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")),
-        *((name, []) for name in ("SIGINT", "SIGTERM", "SIGHUP")),
+        ("SIGINT", ["--headless"]),
+        ("SIGTERM", []),
+        *((name, ["--headless"]) for name in ("SIGTERM", "SIGHUP", "SIGQUIT")),
+        *((name, []) for name in ("SIGINT", "SIGHUP")),
     ],
 )
 def test_a_signal_closes_the_shutter_and_then_the_session(room, name, options):
@@ -196,34 +198,31 @@ def test_a_shutter_that_does_not_close_says_so_at_once(room, fault):
 
 
 def test_a_rig_in_use_is_not_touched_and_doctor_applies_the_shutdown_preset(room):
-    assert room.command("doctor").wait(90) == 0
+    room.finished("doctor")
     assert room.states == ["on", "shut", "shut", "off"]
     first = record(room, "--headless")
     before = room.log
     (room.folder / "copy.cfg").write_text((room.folder / "mm.cfg").read_text())
-    others = [room.command("doctor"), room.command("live", "--headless", "--rig", "copy.cfg")]
-    assert [other.wait(90) for other in others] == [1, 1]
-    assert room.output.count("in use by another deep2live") == 2
+    for words in (["doctor"], ["live", "--headless", "--rig", "copy.cfg"]):
+        assert "in use by another deep2live" in room.finished(*words, status=1)
     assert (room.log, first.poll()) == (before, None)
 
 
 def test_a_pre_trigger_that_nobody_can_answer_is_refused(room):
     options = "--headless", "--pre-trigger=1", "--unpatterned"
-    assert room.command("live", *options).wait(60) == 1
+    assert "could never start" in room.finished(
+        "live", *options, status=1, stdin=subprocess.DEVNULL
+    )
     assert "open" not in room.states
-    piped = room.command("live", *options, stdin=subprocess.PIPE)
-    piped.communicate(timeout=60)
-    assert piped.returncode == 1
-    assert room.output.count("recording could never start") == 2
+    assert "could never start" in room.finished("live", *options, status=1, input="")
 
 
 def test_a_duration_bounds_the_light_whatever_the_exposure(room):
     room.use_mock(PeakPhotons=0.5)
     options = "--headless", "--unpatterned", "--duration=2"
-    assert room.command("live", *options, "--exposure-ms=178000").wait(60) == 1
-    assert "outlasts the run" in room.output
+    assert "outlasts the run" in room.finished("live", *options, "--exposure-ms=178000", status=1)
     assert "open" not in room.states
-    assert room.command("live", *options, "--exposure-ms=1900").wait(60) == 0
+    room.finished("live", *options, "--exposure-ms=1900")
     opened = room.states.index("open")
     assert 2 <= room.log[opened + 1][0] - room.log[opened][0] < 3
 
@@ -273,10 +272,11 @@ def record_with_a_laser(room):
     return child, len(room.states)
 
 
-@pytest.mark.parametrize("ending", ["kill", "segfault"])
-def test_the_laser_and_the_outputs_go_off_when_a_process_dies(room, ending):
+@pytest.mark.parametrize(("ending", "limit_s"), [("kill", 1), ("segfault", 6)])
+def test_the_laser_and_the_outputs_go_off_when_a_process_dies(room, ending, limit_s):
     child, seen = record_with_a_laser(room)
-    room.seconds_to_darkness(child.kill if ending == "kill" else lambda: room.set_fault(ending))
+    end = child.kill if ending == "kill" else lambda: room.set_fault(ending)
+    assert room.seconds_to_darkness(end) < limit_s
     wait_until(lambda: room.states[-1] == "off")
     after = [state for state in room.states[seen:] if state != "line=0"]
     assert after[:2] == (["0.25V", "shut"] if ending == "kill" else ["shut", "0.25V"])
