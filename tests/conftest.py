@@ -1,9 +1,11 @@
 import os
 import sys
 import tempfile
+from collections import Counter
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENCV_FOR_THREADS_NUM"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each new process compiles deep2live again
 if sys.platform == "linux" and "DISPLAY" not in os.environ:
     os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 
@@ -17,6 +19,24 @@ from helpers import Table, recorded_by, small_profile, start
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Plain `pytest` leaves the slow tests out. With a path, such as `tests`, it runs them too."""
+    config.addinivalue_line("markers", "slow: a long test, of something that a quick one covers")
+    config.addinivalue_line("markers", "slow_after(count): the cases after that many are slow")
+    if config.args_source is config.ArgsSource.TESTPATHS and not config.option.markexpr:
+        config.option.markexpr = "not slow"
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    cases_seen = Counter()
+    for item in items:
+        if marker := item.get_closest_marker("slow_after"):
+            cases_seen[item.function] += 1
+            if cases_seen[item.function] > marker.args[0]:
+                item.add_marker("slow")
 
 
 @pytest.fixture(scope="session", autouse=True)

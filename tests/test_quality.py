@@ -126,6 +126,7 @@ def test_the_uncertainty(life, miss_db):
     assert np.mean(in_doubtful_tenth) > 0.77
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("depth_sl", "whole", "running"),
     [(4, (37.31, 0.9736), (35.58, 0.9694)), (6, (34.00, 0.9394), (31.59, 0.9221))],
@@ -182,6 +183,7 @@ def traced(tmp_path_factory):
     return at
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("depth_sl", "correlation", "error_px", "silent_share"),
     [(2, 0.983, 0.27, 0.07), (4, 0.903, 0.54, 0.15)],
@@ -210,6 +212,7 @@ def test_cells_traces(traced, depth_sl, correlation, error_px, silent_share):
     assert (result.smoothing_frames[SILENT] > np.median(result.smoothing_frames[FIRING])).all()
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("depth_sl", "precision", "recall", "in_silent_cells"),
     [(2, 0.912, 0.877, 2), (4, 0.815, 0.331, 3)],
@@ -232,6 +235,7 @@ def test_spikes_are_timed_to_two_frames(traced, depth_sl, precision, recall, in_
     assert found[:, SILENT].sum() <= in_silent_cells
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("depth_sl", "f1"), [(2, 0.897), (4, 0.897)])
 def test_cells_are_found_unaided(tmp_path, depth_sl, f1):
     film = cortex.film(depth_sl, 32, seed=1)

@@ -173,6 +173,7 @@ def test_an_interrupted_analysis_resumes_to_the_same_result(shallow, tmp_path, m
     assert np.array_equal(resumed.unsmoothed, whole.unsmoothed)
 
 
+@pytest.mark.slow
 def test_a_long_recording_has_no_seams(shallow, found, tmp_path, monkeypatch):
     monkeypatch.setattr("deep2live.analysis.cell_traces._BLOCK_FRAMES", 300)
     monkeypatch.setattr("deep2live.analysis.cell_traces._OVERLAP_FRAMES", 200)

@@ -43,6 +43,7 @@ def traces_of_cells(rig, record):
     return measured.fluorescence.T, *others
 
 
+@pytest.mark.slow
 def test_traces_follow_the_true_activity_and_silent_cells_stay_flat(mock_rig, record):
     rig = mock_rig(Specimen="somata", SensorSize="256x256", exposure_ms=17.8, **STILL_MOCK)
     traces, widefield, truth, _ = traces_of_cells(rig, record)
@@ -58,6 +59,7 @@ def test_traces_follow_the_true_activity_and_silent_cells_stay_flat(mock_rig, re
     assert swings[1].min() > 3 * swings[0].max()
 
 
+@pytest.mark.slow
 def test_traces_hold_in_an_awake_animal(mock_rig, record):
     rig = mock_rig(Specimen="somata", SensorSize="256x256", exposure_ms=17.8)
     traces, _, truth, resting = traces_of_cells(rig, record)
@@ -71,6 +73,7 @@ def test_traces_hold_in_an_awake_animal(mock_rig, record):
     assert errors[~firing].max() < 0.03
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("specimen", ["dendrites", "somata", "vessels"])
 def test_motion_is_corrected_and_the_raw_data_untouched(mock_rig, tmp_path, specimen):
     rig = mock_rig(Specimen=specimen, SensorSize="256x256", exposure_ms=8)

@@ -12,6 +12,7 @@ import cortex
 from helpers import recorded_by, small_profile, start, wait_until
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("frames_at_once", [1, 32])
 def test_the_causal_fit_follows_cells_and_motion_that_it_has_not_seen(frames_at_once):
     film = cortex.film(2, 36, seed=1)

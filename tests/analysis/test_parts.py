@@ -114,6 +114,7 @@ def test_pooled_frames_beat_averaged_images_offline_and_live(deep):
     assert best_psnr_db(live.image, truth) > averaged_db + 1.5
 
 
+@pytest.mark.slow
 def test_a_slow_drift_of_a_fifth_of_the_frame_is_followed():
     life = Life.awake().model_copy(update={"firing": False, "strain": 0})
     experiment = Experiment(3, shape=(160, 160), life=life)

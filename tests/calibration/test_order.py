@@ -98,6 +98,7 @@ def clean_verdicts(depths_sl, count, life):
     return verdicts
 
 
+@pytest.mark.slow_after(1)
 @still_and_awake
 def test_every_slip_is_flagged_and_the_next_burst_is_right(life):
     results = np.array(
@@ -111,6 +112,7 @@ def test_every_slip_is_flagged_and_the_next_burst_is_right(life):
     assert results[:, 2].max() < 1
 
 
+@pytest.mark.slow_after(1)
 @still_and_awake
 def test_clean_bursts_raise_no_flag(life):
     verdicts = clean_verdicts([2, 3, 4], 1000 if THOROUGH else 100, life)
@@ -119,6 +121,7 @@ def test_clean_bursts_raise_no_flag(life):
     assert verdicts.count(Verdict.VERIFIED) >= 0.9 * len(verdicts)  # a lone bead gives "unknown"
 
 
+@pytest.mark.slow
 @still_and_awake
 def test_at_six_scattering_lengths(life):
     results = np.array([run_fault(6, seed, life) for seed in range(100 if THOROUGH else 10)])
@@ -136,6 +139,7 @@ def test_at_six_scattering_lengths(life):
     assert Verdict.SLIPPED not in verdicts
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("count", [8, 16, 32])
 @pytest.mark.parametrize("photons", [0, 20])
 def test_light_without_patterns_is_unknown_and_never_flagged(count, photons):

@@ -169,6 +169,7 @@ def test_headless_pre_trigger_events_regions_and_notes(tmp_path):
     assert session.raw.shape[1] == 16
 
 
+@pytest.mark.slow
 def test_bench_measures_each_part_and_leaves_nothing(tmp_path):
     report = json.loads(cli("bench", "--quick", "--json", "--folder", tmp_path).stdout)
     rows = {row["work"].split(",")[0]: row for row in reversed(report["rows"])}

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from helpers import command_line, small_profile
 
 NOT_LISTED = """
@@ -54,6 +56,7 @@ def test_the_list_of_kernels_is_up_to_date(tmp_path):
     assert (done.returncode, done.stdout) == (0, ""), f"Run tools/list_kernels.py.\n{done.stderr}"
 
 
+@pytest.mark.slow
 def test_only_the_first_start_compiles_and_it_says_so(tmp_path):
     caches = dict.fromkeys(("NUMBA_CACHE_DIR", "DEEP2LIVE_CACHE"), str(tmp_path))
     environment = os.environ | caches | {"QT_QPA_PLATFORM": "offscreen", "NUMBA_DEBUG_CACHE": "1"}

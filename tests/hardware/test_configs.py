@@ -73,6 +73,7 @@ def test_the_pixel_size_follows_the_objective_and_depth_the_focus_direction(tmp_
     assert "pixel_um = 1 is not used" in " ".join(run.prepared.notes)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "python_device", ["", "#py pyDevice,Out,lab,Nothing\n"], ids=["C++", "Python"]
 )

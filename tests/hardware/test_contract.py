@@ -114,6 +114,7 @@ def switcher_state(frame):
     return states["TSwitcher-0", "Position"][1]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("way", ["pymmcore", "pycromanager", "java bridge"])
 def test_every_frame_carries_its_state_in_a_property_sequence(connect, way):
     with connect(way, SEQUENCE_TESTER, mm_test_adapters.device_adapter_path(), SWITCHER) as rig:
@@ -126,6 +127,7 @@ def test_every_frame_carries_its_state_in_a_property_sequence(connect, way):
     )
 
 
+@pytest.mark.slow
 def test_a_silent_server_times_out_with_the_light_off_and_then_serves_again(connect):
     with connect("java bridge") as rig:
         rig.dmd.load(32, PatternDesign().masks(rig.dmd.shape, 8))

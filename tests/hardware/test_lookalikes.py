@@ -49,6 +49,7 @@ def command(*arguments):
     return text
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", RIGS)
 def test_a_shipped_profile_passes_doctor_calibrate_and_live(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -163,6 +164,7 @@ def test_a_real_slip_on_an_external_dmd_is_still_flagged(mock_rig, tmp_path):
         calibrate.measure(rig, 2)
 
 
+@pytest.mark.slow
 def test_a_dmd_that_does_not_wrap_is_named_in_a_run_and_then_handled(rig, tmp_path):
     calibration = prepare(rig, Settings()).settings.calibration
     with pytest.raises(RigError, match=r"does not wrap round\. Set dmd\.wraps = false"):

@@ -36,6 +36,7 @@ def test_a_failing_network_ends_a_preview_but_not_a_recording(rig, tmp_path, mon
         Run(prepare(rig, prepared.settings.as_preview(), prepared)).wait()
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("broken", [(LiveAnalysis, "process"), (PatternMatcher, "weigh")])
 def test_a_failing_analysis_or_order_check_costs_nothing(rig, tmp_path, monkeypatch, broken):
     prepared = prepare(rig, Settings(bursts=8, output=tmp_path / "s.zarr"))
@@ -128,6 +129,7 @@ def test_saturation_ends_a_run_on_a_camera_whose_gain_is_not_known(tmp_path):
         run.wait()
 
 
+@pytest.mark.slow
 def test_a_duration_counts_from_enter(tmp_path):
     options = "--headless", "--pre-trigger=0.1", "--duration=1", "-o", tmp_path / "s.zarr"
     command = command_line("live", "--rig", small_profile(tmp_path), *options)

@@ -71,6 +71,7 @@ def test_bursts_that_the_display_skips_are_filled_in_exactly(rig, tmp_path, monk
     assert all(np.array_equal(session.image(i), offline(session.burst(i))) for i in range(10))
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("faults", "flagged", "lost"),
     [
@@ -124,6 +125,7 @@ def test_other_dmd_modes_record(mock_rig, record, mode):
     assert quality_db(rig, session, 1) > 28
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("faults", "message", "kept"),
     [
@@ -154,6 +156,7 @@ def test_a_silent_buffer_reset_is_counted_and_flagged(rig, calibration, tmp_path
     assert (open_session(tmp_path / "s.zarr").flagged, run.status().lost_frames) == ([1], 3)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("true_bits", [16, 12])
 def test_sustained_saturation_closes_the_shutter(rig, calibration, tmp_path, true_bits):
     rig.set_mock(PeakPhotons=1e5 if true_bits == 16 else 1e4)
@@ -258,6 +261,7 @@ def test_the_calibration_follows_a_new_region_and_binning(rig, calibration, tmp_
     assert binned.info.pixel_um == 0.66
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("drift_px", [0, 1.5, 3])
 def test_drift_from_the_calibration_is_measured_and_followed(rig, calibration, drift_px, tmp_path):
     Table(rig).scene = replace(Table(rig).scene, drift_px=drift_px, pattern_shift_um=0)

@@ -24,6 +24,7 @@ def acquire(rig, folder, text=STACK):
     return start(rig, pattern_count=1, depth_um=70, output=folder / "s.zarr", plan=text)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("mode", ["slm-sequence", "software"])
 def test_a_stack_is_stored_raw_and_descattered(mock_rig, tmp_path, mode):
     rig = mock_rig(f"dmd.mode = '{mode}'\nstages.settle_ms = 0", **SHALLOW)

@@ -58,6 +58,7 @@ def exported_events(session, folder):
         return in_csv, in_nwb, frames.timestamps[:], frames.data[:].min(axis=(1, 2))
 
 
+@pytest.mark.slow
 def test_twenty_triggered_trials_are_aligned_within_a_frame_in_csv_and_nwb(mock_rig, tmp_path):
     """The stimulus shines into the camera, so the frames themselves say when it came."""
     rig = mock_rig(LINES, exposure_ms=1000 * FRAME_S, SensorSize="64x48", DepthSL=1)

@@ -38,6 +38,7 @@ def give_a_specimen(rig, calibration):
     return replace(calibration, patterns=rig.call("lab:read_kept")[:32] - calibration.dark)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("spoil", "expected"),
     [

@@ -120,6 +120,7 @@ def test_a_gpu_back_end_without_a_gpu_is_refused(monkeypatch):
         backends.choose(Model.load(), SHAPE, "torch-cuda")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("capability", [75, 86, 120])
 def test_a_real_engine_is_built_once_and_cached(engines, capability, monkeypatch):
     plan = engines.cached_engine(Model.load(), SHAPE, "Test Card", capability)

@@ -95,6 +95,7 @@ def test_frames_and_patterns_move_back_together(seed, shape):
     assert (product - expected)[:3].sum() == pytest.approx(0, abs=0.1 * float(expected[:3].sum()))
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize("depth_sl", [2, 4, 6])
 @pytest.mark.parametrize(
     ("kind", "life"),
@@ -151,6 +152,7 @@ def test_other_planes_are_not_drawn():
     assert ours < min(0.02, untaught / 2)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("flaws", "depth_sl"),
     [

@@ -81,6 +81,7 @@ def test_a_flipped_calibration_never_gets_the_advice_to_use_more_light(
     assert "more light" not in verdict.advice
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize("depth_sl", [0.5, 2, 5])
 @pytest.mark.parametrize("kind", ["beads", "dendrites", "vessels", "somata", "cortex"])
 def test_a_specimen_given_as_the_patterns_is_caught(kind, depth_sl):

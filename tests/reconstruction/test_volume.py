@@ -90,6 +90,7 @@ def test_a_stack_taken_upwards_is_the_same_stack(reconstruct):
     assert np.allclose(up.mean(axis=(1, 2)), down.mean(axis=(1, 2)), rtol=0.08)
 
 
+@pytest.mark.slow
 def test_tiles_and_blocks_leave_no_seams(reconstruct, monkeypatch):
     raw = measure(specimen((37, 301, 251)))
     whole = reconstruct(raw, **VOXEL)

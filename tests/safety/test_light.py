@@ -43,6 +43,7 @@ def record(room, *options):
     return child
 
 
+@pytest.mark.slow_after(2)
 @posix_only
 @pytest.mark.parametrize(
     ("name", "options"),
@@ -63,6 +64,7 @@ def test_a_signal_closes_the_shutter_and_then_the_session(room, name, options):
     assert room.states[-2:] == ["shut", "off"]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("devices", "name"),
     [
@@ -108,6 +110,7 @@ def test_a_freeze(room, code, message):
     assert message in room.readable_session().info.error
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("devices", "fault", "message"),
     [
@@ -131,6 +134,7 @@ def test_a_driver_that_crashes_or_hangs(room, devices, fault, message):
     assert room.states[-1] == ("off" if devices == "mock" else "shut")
 
 
+@pytest.mark.slow_after(1)
 @posix_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
 def test_a_shutter_in_the_same_adapter_as_a_busy_camera(room, name):
@@ -244,6 +248,7 @@ def test_repeated_ctrl_c_and_a_closed_stderr_still_close_the_session(room):
     assert room.states[-2:] == ["shut", "off"]
 
 
+@pytest.mark.slow
 def test_a_script_that_ends_in_mid_run_closes_its_session_at_a_real_frame_size(room):
     room.use_mock(SensorSize="256x256", Mode="prerendered")
     code = """
@@ -272,6 +277,7 @@ def record_with_a_laser(room):
     return child, len(room.states)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("ending", "limit_s"), [("kill", 1), ("segfault", 6)])
 def test_the_laser_and_the_outputs_go_off_when_a_process_dies(room, ending, limit_s):
     child, seen = record_with_a_laser(room)
@@ -283,6 +289,7 @@ def test_the_laser_and_the_outputs_go_off_when_a_process_dies(room, ending, limi
     assert "line=0" in room.states[seen:]
 
 
+@pytest.mark.slow_after(1)
 @posix_only
 @pytest.mark.parametrize("fault", ["laser hangs", "laser fails"])
 def test_a_laser_that_does_not_go_off_cannot_hold_up_the_shutter(room, fault):

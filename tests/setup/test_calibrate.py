@@ -26,6 +26,7 @@ def in_python(rig, folder):
     start(rig, calibration=calibration, bursts=3, output=folder / "s.zarr").wait()
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("rotation_deg", "mirrored", "calibrate_and_record"),
     [(2, 0, in_python), (37, 1, by_commands), (-90, 1, in_python)],
@@ -112,6 +113,7 @@ def test_a_large_sensor_that_is_lit_in_one_corner_is_averaged_in_the_true_order(
     assert average.transfer.counts_per_photon(multiplied=False) == pytest.approx(2, rel=0.03)
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize(
     ("photons", "faults", "message"),
     [(0, {}, "laser"), (1e6, {}, "saturated"), (500, {"dmd_unplugged": True}, "do not modulate")],

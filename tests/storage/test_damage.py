@@ -113,6 +113,7 @@ def test_inspect_tells_what_was_recorded(copy):
         assert line in text
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("harm", ["removed", "truncated"])
 def test_any_harmed_file_is_named_and_every_intact_burst_exports(original, copy, tmp_path, harm):
     frames, rescued_from_cut_files = open_session(original).raw[:, :, 0], 0
@@ -218,6 +219,7 @@ def test_reconstruct_makes_every_image_that_it_can_and_names_the_rest(original, 
     assert cli_here("inspect", tmp_path / "raw.zarr")[0] == 1
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_older_sessions_give_away_what_they_can(version, tmp_path):
     session = shutil.copytree(FIXTURES / version / "session.zarr", tmp_path / "s.zarr")

@@ -90,6 +90,7 @@ def test_any_layout_reads_back_here_and_in_zarr_python(
     assert chunk_files(info, whole) <= written <= chunk_files(info, whole + 1)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("pattern_count", "exposure_ms"), [(1, 17.8), (8, 40)])
 def test_frames_are_on_disk_within_a_second(mock_rig, tmp_path, pattern_count, exposure_ms):
     rig, path = mock_rig(exposure_ms=exposure_ms, Mode="prerendered"), tmp_path / "s.zarr"

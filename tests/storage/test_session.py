@@ -102,6 +102,7 @@ def test_lazy_arrays_index_as_numpy_does(recorded, index):
     assert np.array_equal(raw[*index, ..., 3, 5], raw[:, :, :, 3, 5][index])
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("pattern_count", "kill_count"),
     [(32, 20), (8, 15), (1, 15)] if THOROUGH else [(32, 2), (8, 1), (1, 1)],

@@ -78,6 +78,7 @@ def test_mirrored_examples_are_what_a_mirrored_rig_gives(experiment, shot):
     assert (mirrored - expected).abs().max() < 0.05 * expected.abs().max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("motion_um", [0, 1.2])
 def test_a_pool_shows_its_target_better_than_one_burst(conditions, motion_um, monkeypatch):
     network = networks.build("live", 24, Model.load().weights())
@@ -127,6 +128,7 @@ def test_batches_reuse_examples_as_often_as_asked():
     assert 0.7 * made < len(uses.unique()) <= made
 
 
+@pytest.mark.slow
 def test_workers_simulate_different_examples_and_end(conditions):
     lessons = burst_lessons.BurstLessons(conditions, False)
     with closing(Simulators(lessons, 1, np.random.default_rng(0))) as simulators:
@@ -170,6 +172,7 @@ def test_replayed_steps_learn_what_plain_ones_do():
     assert (replayed - plain).norm() < 0.1 * plain.norm()
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_learns_and_records_itself(
     conditions, experiment, shot, tmp_path, monkeypatch
 ):
@@ -219,6 +222,7 @@ def test_fine_tuning_starts_from_the_shipped_weights(conditions, experiment, sho
     )
 
 
+@pytest.mark.slow
 def test_torchrun_trains_in_two_processes(tmp_path):
     launch = [
         sys.executable,
@@ -240,6 +244,7 @@ def test_torchrun_trains_in_two_processes(tmp_path):
     assert Model.load(tmp_path / "m.onnx").info.made_by["processes"] == 2
 
 
+@pytest.mark.slow
 def test_an_authors_checkpoint_runs_as_it_does_in_torch(experiment, shot, tmp_path):
     torch.manual_seed(1)
     network = networks.build("paper", 32)
@@ -283,6 +288,7 @@ def test_the_volume_papers_network_is_as_published():
     assert (recipe.loss, recipe.learning_rate, recipe.cube) == ("mse", 1e-4, (64, 128, 128))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["volume", "volume-paper"])
 def test_a_volume_network_trains_on_a_users_stack_and_runs(architecture, tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "_VALIDATION_EXAMPLES", 2)
