@@ -1,5 +1,6 @@
 """Memory that several processes map, and that goes when the last of them does."""
 
+import ctypes
 import mmap
 import os
 import sys
@@ -8,6 +9,8 @@ import uuid
 import weakref
 from pathlib import Path
 from typing import Self
+
+_MFD_CLOEXEC = 1
 
 
 class SharedBlock:
@@ -21,7 +24,7 @@ class SharedBlock:
         if sys.platform == "win32":
             self._name = f"deep2live-{uuid.uuid4().hex}"
         elif sys.platform == "linux":
-            descriptor = os.memfd_create("deep2live")
+            descriptor = _file_in_memory()
             self._name = f"/proc/{os.getpid()}/fd/{descriptor}"
             weakref.finalize(self, os.close, descriptor).atexit = False
             os.ftruncate(descriptor, size_bytes)
@@ -41,6 +44,14 @@ class SharedBlock:
         block._name = name
         block.memory = _map(name, size_bytes)
         return block
+
+
+def _file_in_memory() -> int:
+    """Its descriptor. The portable Pythons that uv installs have no `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"deep2live", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _map(name: str, size_bytes: int) -> mmap.mmap:
