@@ -12,10 +12,10 @@ from threadpoolctl import ThreadpoolController
 
 from deep2live.workers import Workers
 
-Array = NDArray[Any]
-Floats = NDArray[np.float32]
-Counts = NDArray[np.uint16]
-Shape = tuple[int, int]
+type Array = NDArray[Any]
+type Floats = NDArray[np.float32]
+type Counts = NDArray[np.uint16]
+type Shape = tuple[int, int]
 
 _CACHE_LINE_BYTES = 64
 _thread_pools = ThreadpoolController()

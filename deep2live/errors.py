@@ -18,7 +18,7 @@ class InputError(Deep2LiveError):
     """A file, array or option cannot be used as given."""
 
     @classmethod
-    def from_validation(cls, lead: str, error: "ValidationError") -> Self:
+    def from_validation(cls, lead: str, error: ValidationError) -> Self:
         faults = [
             f"{'.'.join(map(str, fault['loc']))}: "
             + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])

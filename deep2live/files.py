@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
 
 import filelock
 import platformdirs
@@ -25,8 +24,6 @@ from deep2live.errors import HeldError, InputError
 PATIENCE_S = 30.0
 _FIRST_PAUSE_S = 0.002
 _LONGEST_PAUSE_S = 0.1
-
-Result = TypeVar("Result")
 
 
 def cache_folder(topic: str) -> Path:
@@ -42,7 +39,9 @@ def is_held(error: BaseException) -> bool:
     return isinstance(error, HeldError) or (denied and sys.platform == "win32")
 
 
-def patiently(action: Callable[[], Result], path: Path, patience_s: float | None = None) -> Result:
+def patiently[Result](
+    action: Callable[[], Result], path: Path, patience_s: float | None = None
+) -> Result:
     """Repeat an action on `path` for as long as it fails because a file is held."""
     deadline_s = now_s() + (PATIENCE_S if patience_s is None else patience_s)
     pause_s = _FIRST_PAUSE_S

@@ -12,7 +12,7 @@ def say(message: str, end: str = "\n") -> None:
     """
     try:
         print(message, end=end, file=sys.stderr, flush=True)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         with suppress(OSError, ValueError):  # or Python fails on the same text as it exits
             silence(sys.stderr.fileno())
 

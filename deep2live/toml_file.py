@@ -2,16 +2,13 @@
 
 import tomllib
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from deep2live.errors import InputError
 
-Settings = TypeVar("Settings", bound=BaseModel)
 
-
-def read_toml(path: Path, model: type[Settings]) -> Settings:
+def read_toml[Settings: BaseModel](path: Path, model: type[Settings]) -> Settings:
     """Validators find the file's folder in their context."""
     try:
         fields = tomllib.loads(path.read_text("utf-8-sig"))

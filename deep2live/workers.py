@@ -3,11 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
-
-Arguments = ParamSpec("Arguments")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Workers(ThreadPoolExecutor):
@@ -16,7 +11,7 @@ class Workers(ThreadPoolExecutor):
     From then on, the work is done on the thread that asks for it.
     """
 
-    def submit(
+    def submit[**Arguments, Result](
         self,
         work: Callable[Arguments, Result],
         /,
@@ -31,7 +26,7 @@ class Workers(ThreadPoolExecutor):
             return done
 
 
-def in_order(
+def in_order[Item, Result](
     pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
     """Like `map`, but with only `ahead` items taken and not yet given back, to bound memory."""

@@ -25,7 +25,7 @@ class RawBurst(NamedTuple):
     frames: Array
     order: Array  # the pattern that lit each frame, or -1 for a frame that was dark or is lost
 
-    def lit(self) -> "RawBurst":
+    def lit(self) -> RawBurst:
         is_lit = self.order >= 0
         order = self.order[is_lit].astype(np.int64)
         return RawBurst(self.frames if is_lit.all() else self.frames[is_lit], order)
@@ -46,7 +46,7 @@ class Places:
         whole = cls(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
         return replace(whole, shifts_px=whole.shifts_px - np.nanmean(whole.shifts_px, axis=(0, 1)))
 
-    def of(self, burst: int, frames: Array, front_end: FrontEnd) -> "PlacedBurst | None":
+    def of(self, burst: int, frames: Array, front_end: FrontEnd) -> PlacedBurst | None:
         """None if no frame of it was lit."""
         frames, order = RawBurst(frames, self.order[burst]).lit()
         if not len(order):

@@ -5,7 +5,7 @@ import numpy as np
 
 from deep2live.arrays import Array, Floats, blur
 
-Shift = tuple[float, float]  # (y, x) in pixels: where the specimen has moved to
+type Shift = tuple[float, float]  # (y, x) in pixels: where the specimen has moved to
 _MAX_SHIFT_PX = 24
 _MIN_MATCH = 0.3
 

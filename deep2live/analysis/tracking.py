@@ -35,7 +35,7 @@ class Frames:
     layout: Layout
 
     @cached_property
-    def halved(self) -> "Frames":
+    def halved(self) -> Frames:
         layout = self.layout
         return Frames(layout.halve(self.detail), layout.halve(self.patterns), layout.halved)
 
@@ -44,7 +44,7 @@ class Frames:
         details, patterns = [part.detail for part in parts], [part.patterns for part in parts]
         return cls(np.concatenate(details), np.concatenate(patterns), parts[0].layout)
 
-    def part(self, frames: slice) -> "Frames":
+    def part(self, frames: slice) -> Frames:
         return Frames(self.detail[frames], self.patterns[frames], self.layout)
 
     def matcher(self, reference: Templates | None = None) -> FrameMatcher:

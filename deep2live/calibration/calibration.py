@@ -122,7 +122,7 @@ class Calibration:
                 "region."
             )
 
-    def first(self, count: int) -> "Calibration":
+    def first(self, count: int) -> Calibration:
         """The calibration of the first `count` patterns, for shorter bursts of the same set."""
         if count > self.count:
             raise CalibrationError(
@@ -134,7 +134,7 @@ class Calibration:
             else Calibration(self.patterns[:count], self.dark, self.provenance)
         )
 
-    def following(self, region: Region) -> "Calibration":
+    def following(self, region: Region) -> Calibration:
         """The calibration cropped and binned to another camera region.
 
         This saves calibrating again, which would mean removing the animal.

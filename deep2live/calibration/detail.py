@@ -27,7 +27,7 @@ class Layout:
     border: int = 0
 
     @classmethod
-    def of_frame(cls, shape: Shape) -> "Layout":
+    def of_frame(cls, shape: Shape) -> Layout:
         """A ragged edge of under 8 pixels is left out."""
         height, width = ((size - size % _SIZE_MULTIPLE_PX) // 2 for size in shape)
         return cls(height, width, border=_BORDER_SITES if min(height, width) >= 48 else 0)
@@ -44,7 +44,7 @@ class Layout:
         return window
 
     @cached_property
-    def halved(self) -> "Layout":
+    def halved(self) -> Layout:
         return Layout(self.height // 2, self.width // 2, self.gap // 2, self.border // 2)
 
     def flatten(self, images: Array) -> Floats:

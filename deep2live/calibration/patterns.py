@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from deep2live.arrays import Array, Shape
 
-Masks = NDArray[np.bool_]
+type Masks = NDArray[np.bool_]
 MIN_PATTERNS, MAX_PATTERNS = 8, 256
 DEFAULT_CELL_PX = 4
 

@@ -221,7 +221,7 @@ def replay(
 
 
 @contextmanager
-def _connecting(path: Path | None) -> Iterator["Rig"]:
+def _connecting(path: Path | None) -> Iterator[Rig]:
     """The rig process starts first, so that it loads while this one loads its libraries."""
     from deep2live.hardware.link import Link
 
@@ -233,7 +233,7 @@ def _connecting(path: Path | None) -> Iterator["Rig"]:
             yield rig
 
 
-def _parse_pulse(text: str) -> "Pulse":
+def _parse_pulse(text: str) -> Pulse:
     from deep2live.hardware.state import Pulse
 
     try:
@@ -247,7 +247,7 @@ def _parse_pulse(text: str) -> "Pulse":
         ) from error
 
 
-def _parse_roi(text: str) -> "Roi":
+def _parse_roi(text: str) -> Roi:
     from deep2live.analysis.traces import Roi
 
     try:

@@ -13,7 +13,7 @@ from typer import Argument, Exit
 from deep2live.cli.common import JsonOption
 from deep2live.words import counted, ranges
 
-Summary = dict[str, Any]
+type Summary = dict[str, Any]
 
 _EVENTS_SHOWN = 10
 

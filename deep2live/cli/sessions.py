@@ -146,11 +146,11 @@ def volume(
     _require_nothing_lost(outcome, source)
 
 
-def _written(outcome: "Outcome") -> str:
+def _written(outcome: Outcome) -> str:
     return " and ".join(map(str, outcome.written))
 
 
-def _require_nothing_lost(outcome: "Outcome", source: Path) -> None:
+def _require_nothing_lost(outcome: Outcome, source: Path) -> None:
     if outcome.lost:
         raise StorageError(
             f"The output holds all that is intact, but the frames of bursts "

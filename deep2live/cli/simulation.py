@@ -137,7 +137,7 @@ def _experiment(
     calibration: Path | None,
     physics: Path | None,
     still: bool,
-) -> "Experiment":
+) -> Experiment:
     from deep2live.calibration.patterns import PatternDesign
     from deep2live.physics.life import Life
     from deep2live.simulation.experiment import Experiment, Physics

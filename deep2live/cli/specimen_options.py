@@ -23,7 +23,7 @@ StackVoxelOption = Annotated[
 SeedOption = Annotated[int, Option(min=0, help="Another seed gives other specimens and noise.")]
 
 
-def optional_calibration(path: Path | None) -> "Calibration | None":
+def optional_calibration(path: Path | None) -> Calibration | None:
     from deep2live.storage.calibration_file import load_calibration
 
     return load_calibration(path) if path else None
@@ -31,7 +31,7 @@ def optional_calibration(path: Path | None) -> "Calibration | None":
 
 def load_specimens(
     names: list[str], voxel_um: tuple[float, float] | None
-) -> "dict[str, str | Stack]":
+) -> dict[str, str | Stack]:
     from deep2live.simulation.dataset import load_specimen
 
     return {name: load_specimen(name, voxel_um) for name in names}

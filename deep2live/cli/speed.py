@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -16,7 +16,6 @@ from deep2live.errors import InputError
 if TYPE_CHECKING:
     from deep2live.bench.rows import Row
 
-Size = TypeVar("Size")
 _PARTS = ("bursts", "volume", "recording", "load", "delay", "ixon", "cells", "calibrate", "startup")
 
 
@@ -54,10 +53,10 @@ def bench(
         print(json.dumps(machine | {"rows": measured}))
 
 
-def _measure(part: str, folder: Path, quick: bool) -> "Iterator[Row]":
+def _measure(part: str, folder: Path, quick: bool) -> Iterator[Row]:
     from deep2live.bench import calibrating, cells, inference, load, recording, startup
 
-    def sized(small: Size, full: Size) -> Size:
+    def sized[Size](small: Size, full: Size) -> Size:
         return small if quick else full
 
     match part:

@@ -19,7 +19,7 @@ class Launch:
 
     rig: Path | None = None
     calibration: Path | None = None
-    asked: "Settings | None" = None
+    asked: Settings | None = None
 
     @property
     def profile(self) -> Path | None:

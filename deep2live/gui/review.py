@@ -264,7 +264,7 @@ class Review:
             self.recorded = read_annotations(session)
             if (reference := read_reference(session)) is not None:
                 self._estimator = motion.MotionEstimator(reference)
-        except (InputError, StorageError):
+        except InputError, StorageError:
             self.damage = (
                 "This session's notes, regions or motion correction are damaged, and are left out. "
                 "`deep2live inspect` names the files."

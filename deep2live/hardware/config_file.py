@@ -75,7 +75,7 @@ class ConfigFile:
                 found.append(fields[2:])
         return sorted(found)
 
-    def only(self, labels: Iterable[str]) -> "ConfigFile":
+    def only(self, labels: Iterable[str]) -> ConfigFile:
         """These devices and those that they work through, with nothing switched on at start-up."""
         kept = self._with_helpers(set(labels))
         lines = []

@@ -26,7 +26,7 @@ from deep2live.hardware.profile import Profile
 from deep2live.hardware.python_devices import UniMMCore
 from deep2live.hardware.vitals import Vitals
 
-PresetSettings = dict[tuple[str, str], str]  # values, by device and property
+type PresetSettings = dict[tuple[str, str], str]  # values, by device and property
 _SHUTDOWN_TIMEOUT_S = 5
 _OLDEST_INTERFACE = 74  # of the pymmcore releases that pymmcore-plus works with
 

@@ -20,7 +20,7 @@ from deep2live.hardware.profile import InputProfile, OutputProfile
 from deep2live.hardware.state import Happening, Order, Pulse
 from deep2live.hardware.vitals import Halt, Vitals
 
-Tell = Callable[[str, object], None]
+type Tell = Callable[[str, object], None]
 _TICK_S = 0.0005
 _RETRY_S = 0.5
 _JOIN_S = 2

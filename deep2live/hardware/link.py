@@ -66,7 +66,7 @@ class Link:
         self._watcher = threading.Thread(target=self._watch, name="rig-watch", daemon=True)
         self._watcher.start()
 
-    def connect(self, profile: "Profile", on_news: Callable[[str, Any], None]) -> None:
+    def connect(self, profile: Profile, on_news: Callable[[str, Any], None]) -> None:
         """Start to load the devices. `on_news` is called on a thread of the link's."""
         self._on_news = on_news
         # Attached, the shutter's lock is in Micro-Manager, which a new connection does not free.

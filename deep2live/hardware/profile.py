@@ -34,9 +34,9 @@ def _beside_profile(value: object, info: ValidationInfo) -> object:
     return value
 
 
-ProfilePath = Annotated[Path, BeforeValidator(_beside_profile)]
-Value = str | int | float
-Properties = dict[str, Value]
+type ProfilePath = Annotated[Path, BeforeValidator(_beside_profile)]
+type Value = str | int | float
+type Properties = dict[str, Value]
 
 
 class _Section(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):

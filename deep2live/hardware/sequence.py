@@ -19,7 +19,7 @@ _REACTION_S = 0.02  # from a frame reaching the core until the shutter has been 
 
 def stream(
     devices: Devices, wanted: Exposures, halt: Halt, trial: int | None = None
-) -> Generator[Frame, None, None]:
+) -> Generator[Frame]:
     """One step's frames. Close the generator: that closes the shutter first.
 
     If the step begins a `trial`, it waits in the dark for the trigger, and starts the pulses.

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validat
 from deep2live.arrays import Shape
 from deep2live.sources.camera_state import CameraState
 
-Position = dict[str, float]  # micrometres, by the axes "x", "y" and "z"
+type Position = dict[str, float]  # micrometres, by the axes "x", "y" and "z"
 NO_SHUTTER = (
     "This rig has no shutter, and a DMD leaks even with every mirror off. "
     "deep2live cannot turn the light off: block the beam yourself."

@@ -60,7 +60,7 @@ class Vitals(ctypes.Structure):
     )
 
     @classmethod
-    def create(cls) -> tuple["Vitals", SharedBlock]:
+    def create(cls) -> tuple[Vitals, SharedBlock]:
         block = SharedBlock(ctypes.sizeof(cls))
         vitals = cls.from_buffer(block.memory)
         vitals.main_pid = psutil.Process().pid

@@ -24,7 +24,7 @@ KERNEL_LIST = Path(__file__).with_name("kernels.txt")
 _MAX_HELPERS = 5  # each takes 200 MB, and more would only wait for the slowest kernel
 _PATIENCE_S = 30
 
-OnProgress = Callable[[int, int], None]
+type OnProgress = Callable[[int, int], None]
 
 
 def listed_kernels() -> list[str]:
@@ -90,7 +90,7 @@ class _Helpers(event.Listener):
         pass
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
+def _end(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     process.wait()
 

@@ -213,4 +213,4 @@ class Follower:
     def _saturated(self, frames: Counts) -> Array:
         """A camera may clip below the limit of its bit depth."""
         peak = frames.max(axis=0)
-        return np.asarray(peak >= min(self._saturation_counts, peak.max()))
+        return np.asarray(peak >= min(self._saturation_counts, int(peak.max())))

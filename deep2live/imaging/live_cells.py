@@ -55,7 +55,7 @@ class FrameSample:
 
 @dataclass(frozen=True)
 class _Fitted:
-    fit: "CausalFit"
+    fit: CausalFit
     rois: tuple[Roi, ...]
     names: tuple[str, ...]
     field_number: int
@@ -204,7 +204,7 @@ class LiveCells:
                     if not self._answer(error):
                         self._warn("The cells could not be traced", error)
 
-    def _learn(self, field_number: int, cell_px: float | None) -> "LearntField | None":
+    def _learn(self, field_number: int, cell_px: float | None) -> LearntField | None:
         """None if the run ends, or the view changes, before there are enough bursts."""
         from deep2live.analysis.causal import LearntField  # slow to load
 
@@ -224,7 +224,7 @@ class LiveCells:
                 break
         return LearntField(engine, bursts, cell_px or cell_size_px(USUAL_CELL_UM, None))
 
-    def _adopt(self, learnt: "LearntField") -> list[Roi]:
+    def _adopt(self, learnt: LearntField) -> list[Roi]:
         """Found cells are named by numbers alone, which tells them from drawn regions."""
         analysis = self._analysis
         offset_y, offset_x = analysis.hold_to(learnt.result.image)
@@ -236,7 +236,7 @@ class LiveCells:
         analysis.set_rois([*found, *drawn])
         return found
 
-    def _fit(self, learnt: "LearntField", field_number: int) -> tuple[Roi, ...]:
+    def _fit(self, learnt: LearntField, field_number: int) -> tuple[Roi, ...]:
         from deep2live.analysis.causal import CausalFit
 
         analysis = self._analysis

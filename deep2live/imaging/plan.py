@@ -137,7 +137,7 @@ def _take_channels(fields: dict[str, Any]) -> tuple[list[Channel], list[PowerRam
     return channels, ramps or [usual]
 
 
-def _sequence_of(fields: dict[str, Any]) -> "useq.MDASequence":
+def _sequence_of(fields: dict[str, Any]) -> useq.MDASequence:
     import useq  # slow to load, and most runs have no plan
 
     try:
@@ -164,7 +164,7 @@ def _sequence_of(fields: dict[str, Any]) -> "useq.MDASequence":
     return sequence
 
 
-def _step_count(sequence: "useq.MDASequence") -> int:
+def _step_count(sequence: useq.MDASequence) -> int:
     """Without going through them, since there may be billions."""
     time_count = sequence.time_plan.num_timepoints() if sequence.time_plan else 1
     plane_count = sequence.z_plan.num_positions() if sequence.z_plan else 1
@@ -172,7 +172,7 @@ def _step_count(sequence: "useq.MDASequence") -> int:
     return int(time_count * plane_count * places)
 
 
-def _bursts_per_step(fields: dict[str, Any], sequence: "useq.MDASequence") -> int:
+def _bursts_per_step(fields: dict[str, Any], sequence: useq.MDASequence) -> int:
     count = fields.get("bursts_per_step", 1)
     if type(count) is not int or count < 1:
         raise InputError(f"The plan's bursts_per_step is {count!r}. Give a whole number from 1.")
@@ -182,7 +182,7 @@ def _bursts_per_step(fields: dict[str, Any], sequence: "useq.MDASequence") -> in
 
 
 def _steps_of(
-    sequence: "useq.MDASequence", channels: list[Channel], planes: int, here: Position
+    sequence: useq.MDASequence, channels: list[Channel], planes: int, here: Position
 ) -> list[Step]:
     steps: list[Step] = []
     seen: dict[int, int] = {}
@@ -218,7 +218,7 @@ def _steps_of(
     return [replace(step, target=home | step.target) for step in steps]
 
 
-def _target_of(event: "useq.MDAEvent", sequence: "useq.MDASequence", here: Position) -> Position:
+def _target_of(event: useq.MDAEvent, sequence: useq.MDASequence, here: Position) -> Position:
     z_um, positions = event.z_pos, sequence.stage_positions
     has_own_z = bool(positions) and positions[event.index.get("p", 0)].z is not None
     if sequence.z_plan is None:  # useq then leaves a channel's offset out

@@ -79,15 +79,15 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     def has_limit(self) -> bool:
         return bool(self.bursts or self.duration_s or self.plan is not None)
 
-    def but(self, **changes: Any) -> "Settings":
+    def but(self, **changes: Any) -> Settings:
         return Settings(**dict(self) | changes)
 
-    def as_preview(self) -> "Settings":
+    def as_preview(self) -> Settings:
         """The same, with no limit, trigger, pulses or recording."""
         return self.but(
             output=None, bursts=None, duration_s=None, plan=None, trigger=None, trials=1, pulses=()
         )
 
-    def unpatterned(self) -> "Settings":
+    def unpatterned(self) -> Settings:
         """For single frames in even light, where a `method` is the model file for z-stacks."""
         return self.but(pattern_count=1, method=None, volume_model=self.method or self.volume_model)

@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
 
 from deep2live.clock import now_s
 
@@ -12,10 +11,7 @@ _LAST_ITEM_S = 0.1  # how long a subscriber has to take the last item of a run
 _RETURN_S = 2.0  # how long the end of a run waits for a call that is under way
 
 
-Item = TypeVar("Item")
-
-
-class Inbox(Generic[Item]):
+class Inbox[Item]:
     """The newest items, for one reader."""
 
     def __init__(self, backlog: int = _BACKLOG) -> None:
@@ -44,7 +40,7 @@ class Inbox(Generic[Item]):
             yield item
 
 
-class Subscribers(Generic[Item]):
+class Subscribers[Item]:
     """Callbacks, each on a thread of its own. A late one could give a stimulus to no purpose."""
 
     def __init__(self, on_error: Callable[[Exception], None], backlog: int = _BACKLOG) -> None:

@@ -12,7 +12,7 @@ from deep2live.reconstruction.reconstructor import Reconstruction
 from deep2live.storage.session import Session
 from deep2live.storage.session_format import middle_s
 
-OnProgress = Callable[[int, int], None]  # done, total
+type OnProgress = Callable[[int, int], None]  # done, total
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Burst:
         return float(middle_s(self.times_s))
 
 
-ReadBurst = Callable[[int], Burst]
+type ReadBurst = Callable[[int], Burst]
 
 
 @dataclass(frozen=True, eq=False)

@@ -83,8 +83,8 @@ class VolumeNet(nn.Module):
             [nn.Conv2d(input_channels, _WIDTHS[0], 3, padding=1, bias=False)]
             + [nn.Conv2d(*widths, 2, stride=2, bias=False) for widths in pairwise(_WIDTHS)]
         )
-        self.encoder = nn.ModuleList(map(_Stage, _ENCODER, _WIDTHS))
-        self.decoder = nn.ModuleList(map(_Stage, _DECODER, _WIDTHS))
+        self.encoder = nn.ModuleList(map(_Stage, _ENCODER, _WIDTHS, strict=True))
+        self.decoder = nn.ModuleList(map(_Stage, _DECODER, _WIDTHS[:-1], strict=True))
         self.narrow = nn.ModuleList(
             nn.Conv2d(coarse, fine, 1, bias=False) for fine, coarse in pairwise(_WIDTHS)
         )

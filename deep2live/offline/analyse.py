@@ -153,7 +153,7 @@ def carry_out(
 
 
 def _analyse_all(
-    analyst: "_Analyst", planes: list[Series], work: Path, thread_count: int, report: OnProgress
+    analyst: _Analyst, planes: list[Series], work: Path, thread_count: int, report: OnProgress
 ) -> None:
     total, done = _PASS_COUNT * sum(series.burst_count for series in planes), 0
 

@@ -55,7 +55,7 @@ def draw_report(analysis: Analysis, path: Path) -> None:
     figure.savefig(path, dpi=100, pil_kwargs={"compress_level": 3})
 
 
-def _draw_image(axes: "Axes", analysis: Analysis, title: str) -> None:
+def _draw_image(axes: Axes, analysis: Analysis, title: str) -> None:
     image, pixel_um = analysis.mean, analysis.info.pixel_um
     axes.imshow(image, cmap="gray", vmin=0, vmax=max(float(np.percentile(image, 99.8)), 1e-9))
     axes.set(title=title, xticks=[], yticks=[])
@@ -71,7 +71,7 @@ def _draw_image(axes: "Axes", analysis: Analysis, title: str) -> None:
         axes.text(left, 0.94 * height, f"{length_um:g} µm", color="white")
 
 
-def _draw_cells(axes: "Axes", analysis: Analysis) -> None:
+def _draw_cells(axes: Axes, analysis: Analysis) -> None:
     from matplotlib.collections import PolyCollection
 
     regions, white = analysis.regions, axes.images[0].get_clim()[1]
@@ -88,7 +88,7 @@ def _draw_cells(axes: "Axes", analysis: Analysis) -> None:
         axes.text(roi.x, roi.y, number, color=colour, size=7, ha="center", va="center")
 
 
-def _draw_traces(axes: "Axes", analysis: Analysis, times: Array) -> None:
+def _draw_traces(axes: Axes, analysis: Analysis, times: Array) -> None:
     """Those with the most spikes, if there is no room for all."""
     spike_counts = np.array([len(frames) for frames in analysis.spike_frames], int)
     usable = np.flatnonzero(np.isfinite(analysis.resting))

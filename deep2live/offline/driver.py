@@ -145,7 +145,7 @@ def _lost(recording: Recording, result: Session) -> list[int]:
 
 
 def _make_images(
-    work: Work, folders: list[Path], remote: "_Remote | None", on_progress: OnProgress
+    work: Work, folders: list[Path], remote: _Remote | None, on_progress: OnProgress
 ) -> int:
     """Fill a session for each part. Returns how many bursts were done beforehand."""
     total = sum(part.recording.burst_count for part in work.parts)

@@ -13,7 +13,7 @@ from deep2live.offline.recording import Recording
 from deep2live.storage.session import Session
 from deep2live.storage.session_format import BurstRecord
 
-ImageOf = Callable[[Session, int], Array]  # `Session.image` or `Session.uncertainty`
+type ImageOf = Callable[[Session, int], Array]  # `Session.image` or `Session.uncertainty`
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,6 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,8 +22,7 @@ from deep2live.offline.saved_bursts import Series
 from deep2live.reconstruction.front_end import FrontEnd
 from deep2live.workers import in_order
 
-Arrays = dict[str, Array]
-Item = TypeVar("Item")
+type Arrays = dict[str, Array]
 
 
 @dataclass
@@ -121,7 +119,7 @@ class Passes:
             order = tracker.check(counted, evidence).order
         return RawBurst(frames, order)
 
-    def _each(
+    def _each[Item](
         self, name: str, prepare: Callable[[range], Item], work: Callable[[Item], Arrays]
     ) -> Iterator[Arrays]:
         """`prepare` is called in order on this thread, and `work` on any."""

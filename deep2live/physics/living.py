@@ -157,7 +157,7 @@ class LivingSpecimen:
     def mean(self, times_s: Array, displacement_px: Array) -> Floats:
         """The focal planes averaged over some exposures, held at their mean position."""
         depths_px = displacement_px[:, 0]
-        total = sum(map(self._unmoved, times_s, depths_px)) / np.float32(len(times_s))
+        total = sum(map(self._unmoved, times_s, depths_px, strict=True)) / np.float32(len(times_s))
         mean_px = displacement_px[:, 1:].mean(axis=0).astype(np.float32)
         rows, columns = self._grid - mean_px[:, None, None] * self._give
         # Linear interpolation, which stands for the smear of one exposure, would blur the truth.

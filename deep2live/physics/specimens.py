@@ -9,7 +9,7 @@ import numpy as np
 
 from deep2live.arrays import Array, Floats, Shape, blur
 
-Point = tuple[float, float, float]
+type Point = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ class Spheres:
     def cell_count(self) -> int:
         return int(self.table[:, 5].max(initial=-1)) + 1
 
-    def with_activity(self, gain_per_cell: Array) -> "Spheres":
+    def with_activity(self, gain_per_cell: Array) -> Spheres:
         table = self.table.copy()
         lit = (table[:, 5] >= 0) & (table[:, 4] > 0)
         table[lit, 4] *= gain_per_cell[table[lit, 5].astype(int)]
         return Spheres(table)
 
-    def thinner_than(self, radius_um: float) -> "Spheres":
+    def thinner_than(self, radius_um: float) -> Spheres:
         """Nuclei are kept, since they carve whatever passes through them."""
         return Spheres(self.table[(self.table[:, 3] < radius_um) | (self.table[:, 4] < 0)])
 

@@ -27,7 +27,7 @@ class Track:
     error_px: float  # the expected root mean square error of those
 
     @classmethod
-    def still(cls, frame_count: int) -> "Track":
+    def still(cls, frame_count: int) -> Track:
         return cls(np.zeros((frame_count, 2)), 0.0)
 
 

@@ -32,7 +32,7 @@ from deep2live.two_cores import together
 
 SIZE_MULTIPLE_PX = 16
 _MARGIN_PX = MAX_SHIFT_PX + 4
-Shift = tuple[float, float]  # y and x
+type Shift = tuple[float, float]  # y and x
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class AlignedBurst:
     track: Track
     pattern_shift_px: Shift
 
-    def pooled_with(self, other: "AlignedBurst") -> "AlignedBurst":
+    def pooled_with(self, other: AlignedBurst) -> AlignedBurst:
         """The sums of both bursts, which must have been moved to the same place.
 
         Each stays centred on its own mean, so a slow change between them is not taken for a

@@ -15,7 +15,7 @@ from deep2live.errors import InputError
 SHIPPED_MODEL = Path(__file__).parent / "models" / "deep2live.onnx"
 SHIPPED_VOLUME_MODEL = SHIPPED_MODEL.with_name("volume.onnx")
 METADATA_KEY = "deep2live"
-Architecture = Literal["live", "paper", "plain", "volume", "volume-paper"]
+type Architecture = Literal["live", "paper", "plain", "volume", "volume-paper"]
 
 
 class Int8Range(BaseModel, frozen=True):

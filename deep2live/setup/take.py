@@ -13,7 +13,7 @@ from deep2live.sources.shared_frames import SharedFrames
 from deep2live.workers import Workers
 
 # Given a burst's number, its frames, and their patterns by the frame count.
-OnBurst = Callable[[int, Array, Array], None]
+type OnBurst = Callable[[int, Array, Array], None]
 _RING_PIXELS = 9 * 32 * 512**2
 _LEAST_RING_BURSTS = 2
 

@@ -69,6 +69,7 @@ def evaluate(
         scores, images = {}, {}
         for method, invert in inverses.items():
             results = [invert(shot.burst) for shot in shots]
-            scores[method] = mean_score([*map(score, results, (shot.truth for shot in shots))])
+            truths = [shot.truth for shot in shots]
+            scores[method] = mean_score([*map(score, results, truths, strict=True)])
             images[method] = fit_to(results[0], truth)
         yield Case(name, experiment.depth_sl, scores, truth, images)

@@ -16,7 +16,7 @@ from deep2live.physics.two_gaussian import PAPER_OPTICS, PAPER_SCATTERING_LENGTH
 from deep2live.reconstruction.volume.geometry import PIXEL_RANGE_UM, STEP_RANGE_UM, StackGeometry
 from deep2live.simulation.variety import Conditions, glow, log_uniform, random_peak_photons
 
-StackShape = tuple[int, int, int]
+type StackShape = tuple[int, int, int]
 _DEFAULT_MIX = {
     "twigs": 0.66,
     "dendrites": 0.2,
@@ -60,7 +60,7 @@ def random_stack(conditions: Conditions, shape: StackShape, rng: Generator) -> P
         light = two_gaussian.scatter(truth, optics, depths_sl)
     if rng.random() < _UNTOLD_DEPTH_SHARE:
         told = told.model_copy(update={"depth_um": None})
-    scale = np.float32(random_peak_photons(conditions, rng) / max(light.max(), 1e-12))
+    scale = np.float32(random_peak_photons(conditions, rng) / max(float(light.max()), 1e-12))
     if rng.random() < 0.02:  # darkness
         scale *= 0
     return PlainStack(_detect(scale * light, rng), scale * truth, depths_sl, told)

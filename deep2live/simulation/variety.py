@@ -175,7 +175,7 @@ def random_volume(conditions: Conditions, view: View, rng: Generator) -> Floats:
             volume = _roughen(_drawn(choice, view, rng), rng)
         if volume.max() > 0:
             break
-    return np.asarray(volume / max(volume.max(), 1e-12), np.float32)
+    return np.asarray(volume / max(float(volume.max()), 1e-12), np.float32)
 
 
 def _from_stack(stack: Stack, view: View, rng: Generator) -> Floats:

@@ -113,7 +113,7 @@ def _of_imagej(path: Path, shape: Shape) -> Regions:
     return Regions.named(shape, names, [_imagej_pixels(path, roi, shape) for roi in rois])
 
 
-def _imagej_pixels(path: Path, roi: "ImagejRoi", shape: Shape) -> Array:
+def _imagej_pixels(path: Path, roi: ImagejRoi, shape: Shape) -> Array:
     """ImageJ counts from a pixel's corner, and takes the pixels whose centres are inside."""
     from matplotlib.path import Path as Polygon
     from roifile import ROI_TYPE

@@ -10,8 +10,8 @@ from deep2live.storage.session import Session
 from deep2live.toml_file import read_toml
 
 FILE_NAME = "about.toml"
-_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-_Wavelength = Annotated[float, Field(ge=200, le=3000)]
+type _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+type _Wavelength = Annotated[float, Field(ge=200, le=3000)]
 
 
 class Subject(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):

@@ -37,7 +37,7 @@ def write_traces(
 ) -> float:
     """`resting_of` takes a trace and its noise. Returns the transients' decay, in frames."""
     shape = len(times_s), len(regions)
-    chunks = tuple(map(min, _CHUNK, shape)) if len(regions) else None
+    chunks = tuple(map(min, _CHUNK, shape, strict=True)) if len(regions) else None
     # Each chunk is written once, so a chunk cache would only hold memory.
     with h5py.File(folder / TRACES, "w", rdcc_nbytes=0) as file:
         file["time_s"], file["shift_px"] = times_s, shifts_px

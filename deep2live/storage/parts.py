@@ -10,8 +10,8 @@ from deep2live.errors import StorageError
 from deep2live.files import patiently
 from deep2live.storage.zarr_io import read_json, write_json, writing
 
-Faults = dict[str, str]  # what is wrong, by the file's path within the session
-Parts = dict[str, str]  # "SIZE" or "SIZE SHA-256", by the same
+type Faults = dict[str, str]  # what is wrong, by the file's path within the session
+type Parts = dict[str, str]  # "SIZE" or "SIZE SHA-256", by the same
 
 PARTS_LIST = "log/parts.json"
 MISSING, CUT, STALE, DAMAGED = "missing", "cut short", "stale or altered", "damaged"

@@ -65,7 +65,7 @@ class SessionWriter:
     @classmethod
     def create(
         cls, path: Path, info: SessionInfo, calibration: Calibration | None
-    ) -> "SessionWriter":
+    ) -> SessionWriter:
         require_new(path)
         try:
             path.mkdir()  # only one of two racing runs gets past this

@@ -15,8 +15,8 @@ from deep2live.arrays import Array
 from deep2live.errors import InputError, StorageError
 from deep2live.files import is_held, patiently
 
-Metadata = dict[str, Any]  # the content of a zarr.json
-Index = tuple[int | slice, ...]
+type Metadata = dict[str, Any]  # the content of a zarr.json
+type Index = tuple[int | slice, ...]
 
 FORMAT_VERSIONS = {"session": 3, "reconstruction": 3, "calibration": 1, "analysis": 1}
 _UNBOUNDED = 2**40

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from deep2live.arrays import Array
 
-Example = tuple[Array, Array]  # an input and its target, as a simulator hands them over
-Pair = tuple[Tensor, Tensor]  # the same where the network is, alone or as a batch
-Size = tuple[int, ...]
+type Example = tuple[Array, Array]  # an input and its target, as a simulator hands them over
+type Pair = tuple[Tensor, Tensor]  # the same where the network is, alone or as a batch
+type Size = tuple[int, ...]
 
 
 class Lessons(Protocol):

@@ -13,7 +13,7 @@ from deep2live.training.burst_lessons import BurstLessons
 from deep2live.training.lessons import Lessons
 from deep2live.training.volume_lessons import VolumeLessons, VolumePaperLessons
 
-_Side = Annotated[int, Field(ge=16, multiple_of=16)]
+type _Side = Annotated[int, Field(ge=16, multiple_of=16)]
 # Where an architecture departs from the defaults below. The papers' networks follow the papers.
 _USUAL: dict[str, dict[str, Any]] = {
     "live": {"reuse": 20},

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from deep2live.arrays import use_one_core
 from deep2live.training.lessons import Example, Lessons, Size
 
-_Delivery = tuple[Size, list[Example]]
+type _Delivery = tuple[Size, list[Example]]
 _ORDERS_PER_WORKER = 3  # so that none is idle while the trainer is busy
 _workers_lessons: Lessons
 

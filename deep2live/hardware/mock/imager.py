@@ -20,7 +20,7 @@ from deep2live.physics.optics import Optics
 from deep2live.physics.scattering import Tissue
 from deep2live.physics.specimens import Point, Spheres, View
 
-Mirrors = Array | PackedMask
+type Mirrors = Array | PackedMask
 OPTICS, TISSUE = Optics(), Tissue()
 _LEAK = 0.005  # through an off mirror
 _SECTION_UM = 5.0

@@ -31,7 +31,7 @@ class Faults:
 class OpticalTable:
     """A .cfg has no way to join devices, so they all use the table that its camera made."""
 
-    latest: ClassVar["OpticalTable"]
+    latest: ClassVar[OpticalTable]
 
     def __init__(self) -> None:
         OpticalTable.latest = self

@@ -13,9 +13,9 @@ from deep2live.reconstruction.backends import driver
 from deep2live.reconstruction.backends.driver import gpu_name as gpu_name
 from deep2live.reconstruction.model_file import Model
 
-InputShape = tuple[int, ...]
+type InputShape = tuple[int, ...]
 # There is no batch axis, and the outputs lie along the first. They are valid until the next call.
-Network = Callable[[Floats], Floats]
+type Network = Callable[[Floats], Floats]
 
 CPU = "onnxruntime"
 _GPU_REMEDIES = {

@@ -42,5 +42,5 @@ def _ask(question: Callable[[], object]) -> str | None:
             return str(question())
         finally:
             pynvml.nvmlShutdown()
-    except (pynvml.NVMLError, OSError):
+    except pynvml.NVMLError, OSError:
         return None

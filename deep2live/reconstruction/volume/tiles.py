@@ -3,7 +3,7 @@
 from itertools import pairwise, product
 from typing import NamedTuple
 
-Box = tuple[slice, ...]
+type Box = tuple[slice, ...]
 
 
 class Tiling(NamedTuple):
@@ -31,7 +31,7 @@ class Tile(NamedTuple):
 
 
 def cut(shape: tuple[int, ...], tiling: Tiling) -> list[Tile]:
-    axes = map(_spans, shape, *tiling)
+    axes = map(_spans, shape, *tiling, strict=True)
     return [Tile(*zip(*spans, strict=True)) for spans in product(*axes)]
 
 

@@ -26,7 +26,7 @@ def described(data_set: DataSet) -> Scan | None:
     path = first.with_name(first.name.rpartition("_Cycle")[0] + ".xml")
     try:
         root = ElementTree.parse(path).getroot()
-    except (OSError, ElementTree.ParseError):
+    except OSError, ElementTree.ParseError:
         return None
     places: dict[str, tuple[int, int, int, float]] = {}
     is_stack = False

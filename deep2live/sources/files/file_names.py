@@ -29,7 +29,7 @@ _COUNTING_WORDS = {"", "b", "burst", "f", "file", "frame", "i", "im", "image", "
 _COUNTING_WORDS |= {"pat", "pattern", "stack", "v", "vol", "volume"}
 _SHORT_WORDS = {"p": Kind.POSITION, "s": Kind.POSITION, "w": Kind.CHANNEL}
 
-Column = tuple[Kind, list[float] | list[str]]
+type Column = tuple[Kind, list[float] | list[str]]
 
 
 @dataclass

@@ -233,7 +233,7 @@ def with_notes_on_frames(source: Source, paths: list[Path]) -> Source:
     for folder in dict.fromkeys(path.parent for path in paths):
         try:
             notes[folder] = dict(json.loads((folder / "metadata.txt").read_bytes()))
-        except (OSError, ValueError):  # there is none, or a crash cut it
+        except OSError, ValueError:  # there is none, or a crash cut it
             return source
     frames = {
         folder / Path(fields.get("FileName", key)).name: fields

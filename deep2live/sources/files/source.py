@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from deep2live.calibration.calibration import as_frames
 from deep2live.errors import Deep2LiveError, InputError
 from deep2live.extras import missing_extra
 from deep2live.words import ranges
-
-Item = TypeVar("Item")
 
 # In the place of a frame's number:
 ABSENT = -1  # it should be there
@@ -66,7 +64,7 @@ class Source:
     notes: tuple[str, ...] = ()  # for the user
     losses: tuple[str, ...] = ()  # likewise, of frames that were planned or begun but are not here
     # An array may keep its frames along any stored axis. This reads it again that way.
-    along_stored_axis: Callable[[int], "Source | None"] = lambda _: None
+    along_stored_axis: Callable[[int], Source | None] = lambda _: None
     close: Callable[[], None] = lambda: None
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -288,7 +286,7 @@ def listed(names: Sequence[int | str]) -> str:
     return ", ".join(texts[:_MAX_LISTED]) + " and more" * (len(texts) > _MAX_LISTED)
 
 
-def pick(
+def pick[Item](
     path: Path, items: dict[str, Item], likely: list[str], name: str | None, option: str
 ) -> Item:
     """The named item, or the only likely one."""

@@ -17,7 +17,7 @@ from deep2live.units import seconds_per, um_per
 
 _MAX_PRINTER_DPI = 2400
 
-Page = tifffile.TiffPage | tifffile.TiffFrame
+type Page = tifffile.TiffPage | tifffile.TiffFrame
 
 
 @contextmanager
@@ -67,7 +67,7 @@ def whole_pages(file: tifffile.TiffFile) -> tuple[int, bool]:
         try:
             if is_whole(file.pages[count - 1]):
                 break
-        except (ValueError, RuntimeError):  # its list of tags is cut
+        except ValueError, RuntimeError:  # its list of tags is cut
             pass
         count, is_cut = count - 1, True
     return count, is_cut
