@@ -16,6 +16,7 @@ from deep2live.cli.common import (
     progress_bar,
     say,
 )
+from deep2live.words import counted
 
 
 def analyse(
@@ -72,4 +73,5 @@ def analyse(
     with progress_bar("Analysing") as update:
         analyses = carry_out(job, output, update, say)
     for one in analyses:
-        say(f"Wrote {one.path}: {one.info.cell_count} cells over {one.info.frame_count:,} frames.")
+        cells = counted(one.info.cell_count, "cell")
+        say(f"Wrote {one.path}: {cells} over {one.info.frame_count:,} frames.")

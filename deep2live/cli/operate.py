@@ -19,6 +19,7 @@ from deep2live.imaging.live_analysis import LiveAnalysis
 from deep2live.imaging.prepared import Prepared
 from deep2live.imaging.run import Run
 from deep2live.sources.replay import Replay
+from deep2live.words import counted
 
 
 @dataclass(frozen=True)
@@ -112,10 +113,10 @@ def report(ending: Ending, as_json: bool) -> None:
             "backend": engine.backend,
         }
         print(json.dumps(summary | asdict(status)))
-    saved = f" {status.recorded_bursts} are in {', '.join(sessions)}." if sessions else ""
+    saved = f" Saved {status.recorded_bursts} in {', '.join(sessions)}." if sessions else ""
     say(
-        f"{status.bursts} bursts, {status.flagged_bursts} flagged, {status.lost_frames} frames "
-        f"lost.{saved}"
+        f"{counted(status.bursts, 'burst')}, {status.flagged_bursts} flagged, "
+        f"{counted(status.lost_frames, 'frame')} lost.{saved}"
     )
     if run.error is not None and run.journal.path is not None:
         say(f"The log is {run.journal.path}.")

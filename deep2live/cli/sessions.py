@@ -21,6 +21,7 @@ from deep2live.cli.common import (
     say,
 )
 from deep2live.errors import StorageError
+from deep2live.words import counted
 
 if TYPE_CHECKING:
     from deep2live.offline.driver import Outcome
@@ -78,7 +79,7 @@ def reconstruct(
         outcome = carry_out(job, output, scheduler, update, say)
     resumed = f", resumed after {outcome.resumed_from}" if outcome.resumed_from else ""
     say(
-        f"Wrote {_written(outcome)}: {outcome.bursts} bursts by {method} on "
+        f"Wrote {_written(outcome)}: {counted(outcome.bursts, 'burst')} by {method} on "
         f"{outcome.backend}{resumed}. {outcome.backend_note}"
     )
     if outcome.flagged:

@@ -17,6 +17,7 @@ from deep2live.cli.specimen_options import (
     optional_calibration,
 )
 from deep2live.errors import InputError
+from deep2live.words import counted
 
 if TYPE_CHECKING:
     from deep2live.simulation.experiment import Experiment
@@ -64,7 +65,7 @@ def simulate(
         write_dataset(
             output, experiment, shots, bursts, {"specimen": specimen, "seed": seed}, update
         )
-    say(f"Wrote {bursts} simulated bursts to {output}.")
+    say(f"Wrote {counted(bursts, 'simulated burst')} to {output}.")
 
 
 def evaluate(

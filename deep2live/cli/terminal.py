@@ -19,6 +19,7 @@ from deep2live.imaging.live_analysis import LiveAnalysis
 from deep2live.imaging.prepared import Prepared
 from deep2live.imaging.run import Run
 from deep2live.imaging.status import burst_line, status_line, warnings
+from deep2live.words import counted
 
 _LOG_EVERY_S = 5
 _SHOWN_TRACES = 8
@@ -60,7 +61,7 @@ def follow(
 
 
 def _say_found(search: Future[list[Roi]]) -> None:
-    say(str(search.exception() or f"Found {len(search.result())} cells."))
+    say(str(search.exception() or f"Found {counted(len(search.result()), 'cell')}."))
 
 
 def _can_read_keys() -> bool:
