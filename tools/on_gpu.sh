@@ -6,7 +6,6 @@
 #   tools/on_gpu.sh baseline FOLDER [MINUTES]  train the paper's network, and score it
 # The defaults are for 16 cores and 80 GB of GPU memory, with the last three side by side. WORKERS
 # overrides their share of the cores. An interrupted task goes on from its checkpoint in FOLDER.
-# None of this has run on a GPU yet.
 set -eu
 folder=${2:?give a task and an output folder}
 mkdir -p "$folder"
