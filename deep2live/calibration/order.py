@@ -6,7 +6,7 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from deep2live.arrays import Array, Floats, bin_mean, blur, frame_mean, native, rough_median
+from deep2live.arrays import Array, Floats, aligned, bin_mean, blur, frame_mean, native, rough_median
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.correlation import correlate
 from deep2live.calibration.detail import binned, detail
@@ -48,7 +48,10 @@ class PatternMatcher:
     """Correlates frames with the calibrated patterns, at half resolution."""
 
     def __init__(self, calibration: Calibration) -> None:
-        self._templates = bin_mean(calibration.patterns, 2)
+        height, width = calibration.shape
+        self._templates = aligned((calibration.count, height // 2, width // 2))
+        for template, pattern in zip(self._templates, calibration.patterns, strict=True):
+            template[:] = bin_mean(pattern, 2)
         self._templates -= frame_mean(self._templates)
         self._templates /= calibration.on_level.max()
         # High-passing the patterns rejects the halo just as high-passing every frame would.
