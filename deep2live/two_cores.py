@@ -1,12 +1,11 @@
 """Sharing a few milliseconds of compiled work with a second thread."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from deep2live.arrays import Array
 from deep2live.workers import Workers
 
 _WORTH_A_THREAD = 2**18  # elements; with fewer, waking one would cost more than it saves
-_BATCH_SIZE = 2**18  # elements, so that what is made from a batch stays in the cache
 _helpers = Workers(thread_name_prefix="second-core")
 
 
@@ -31,9 +30,3 @@ def in_halves(work: Callable[[slice], object], items: Array) -> None:
     """Call `work` with the slices for the first and the second half of `items`."""
     middle = len(items) // 2
     together(lambda: work(slice(middle)), lambda: work(slice(middle, None)), items.size)
-
-
-def batches(images: Array) -> Iterator[slice]:
-    """Slices that take a few of the `images` at a time."""
-    step = max(_BATCH_SIZE // images[0].size, 1) if len(images) else 1
-    return (slice(first, first + step) for first in range(0, len(images), step))

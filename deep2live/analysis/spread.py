@@ -7,7 +7,7 @@ Images here are of sites (2 x 2 pixels), padded so that each level halves exactl
 import numpy as np
 
 from deep2live.arrays import Array, Floats
-from deep2live.calibration.pyramid import QUARTER, double, jit, smooth
+from deep2live.calibration.pyramid import double, halve, jit, smooth
 
 LEVELS = 5
 BLUR_COUNT = LEVELS + 2  # by 0, 0.7, 1.2, 2.7, 5.6, 11 and 23 sites
@@ -21,18 +21,14 @@ def padded(images: Array) -> Floats:
 @jit
 def _smoothed(image: Floats) -> Floats:
     result = np.empty_like(image)
-    smooth(image, result, len(image), np.empty(image.shape[1] + 2, np.float32))
+    smooth(image, result, np.empty(image.shape[1] + 2, np.float32))
     return result
 
 
 @jit
 def _halved(image: Floats) -> Floats:
-    """Compiled code cannot call `bin_mean`."""
     result = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.float32)
-    for y in range(result.shape[0]):
-        upper, lower, out = image[2 * y], image[2 * y + 1], result[y]
-        for x in range(len(out)):
-            out[x] = QUARTER * (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1])
+    halve(image, result)
     return result
 
 
@@ -49,7 +45,7 @@ def grow(grid: Floats, levels: int) -> Floats:
     """The smooth image that a coarse grid stands for."""
     for _ in range(levels):
         finer = np.empty((2 * grid.shape[0], 2 * grid.shape[1]), np.float32)
-        double(grid, finer, len(grid), np.empty(grid.shape[1] + 2, np.float32))
+        double(grid, finer, np.empty(grid.shape[1] + 2, np.float32))
         grid = finer
     return grid
 

@@ -7,11 +7,12 @@ line, so that moving it in y and x is one offset into that row.
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from deep2live.arrays import Array, Floats, Shape, aligned, bin_mean
-from deep2live.calibration.pyramid import QUARTER, halo_of, jit
-from deep2live.two_cores import batches, in_halves
+from deep2live.calibration.pyramid import QUARTER, find_halo, halve, jit, scratch_for
+from deep2live.two_cores import in_halves
 
 GAP_SITES = 12  # which is also the furthest that an image may be moved
 # Where the halo slopes at the edge it leaves false detail, which would hold a specimen still.
@@ -57,12 +58,30 @@ class Layout:
         return bin_mean(flat.reshape(-1, self.stride), 2).reshape(len(flat), -1)
 
 
-def binned(frames: Array, dark: Floats) -> Floats:
-    """Frames (n, y, x) above dark, as the means of their 2 x 2 blocks."""
-    level = bin_mean(dark, 2)
-    sites = aligned((len(frames), *level.shape))
-    in_halves(lambda part: _bin(frames[part], level, sites[part]), frames)
+def binned(frames: Array, dark: Floats, shift_px: tuple[int, int] = (0, 0)) -> Floats:
+    """Frames (n, y, x) above dark, moved back by `shift_px`, as the means of their 2 x 2 blocks.
+
+    What was out of view repeats the edge, since a blank there would show as detail.
+    """
+    sites = aligned((len(frames), dark.shape[0] // 2, dark.shape[1] // 2))
+    level = bin_mean(_moved_back(dark, shift_px), 2)
+
+    def fill(part: slice) -> None:
+        if not any(shift_px):
+            _bin(frames[part], level, sites[part])
+            return
+        for frame, target in zip(frames[part], sites[part], strict=True):
+            _bin(_moved_back(frame, shift_px)[None], level, target[None])
+
+    in_halves(fill, frames)
     return sites
+
+
+def _moved_back(image: Array, shift_px: tuple[int, int]) -> Array:
+    (height, width), (down, right) = image.shape, shift_px
+    seen = image[max(down, 0) : height + down, max(right, 0) : width + right]
+    edges = max(-down, 0), max(down, 0), max(-right, 0), max(right, 0)
+    return cv2.copyMakeBorder(seen, *edges, cv2.BORDER_REPLICATE)
 
 
 def detail(frames: Array, dark: Floats, layout: Layout) -> Floats:
@@ -70,15 +89,33 @@ def detail(frames: Array, dark: Floats, layout: Layout) -> Floats:
     level = bin_mean(dark[: 2 * layout.height, : 2 * layout.width], 2)
     sites = aligned((len(frames), layout.height, layout.stride))
 
-    def fill(frames: Array, sites: Floats) -> None:
-        sites[:, :, layout.width :] = 0
-        for batch in batches(sites):
-            light = aligned((len(sites[batch]), *level.shape))
-            _bin(frames[batch], level, light)
-            np.subtract(light, halo_of(bin_mean(light, 2)), out=sites[batch, :, : layout.width])
+    def fill(part: slice) -> None:
+        _detail(frames[part], level, sites[part], *scratch_for(*level.shape))
 
-    in_halves(lambda part: fill(frames[part], sites[part]), frames)
+    in_halves(fill, frames)
     return sites.reshape(len(frames), -1)
+
+
+@jit
+def _detail(
+    frames: Array,
+    level: Floats,
+    sites: Floats,
+    fine: Floats,
+    medium: Floats,
+    coarse: Floats,
+    line: Floats,
+) -> None:
+    height, width = level.shape
+    for frame in range(len(frames)):
+        _bin(frames[frame : frame + 1], level, fine[:1])
+        halve(fine[0], medium[0])
+        find_halo(medium, fine[1], coarse, line)
+        for y in range(height):
+            for x in range(width):
+                sites[frame, y, x] = fine[0, y, x] - fine[1, y, x]
+            for x in range(width, sites.shape[2]):
+                sites[frame, y, x] = 0
 
 
 @jit

@@ -6,12 +6,20 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from deep2live.arrays import Array, Floats, aligned, bin_mean, blur, frame_mean, native, rough_median
+from deep2live.arrays import (
+    Array,
+    Floats,
+    aligned,
+    bin_mean,
+    blur,
+    frame_mean,
+    native,
+    rough_median,
+)
 from deep2live.calibration.calibration import Calibration
 from deep2live.calibration.correlation import correlate
 from deep2live.calibration.detail import binned, detail
 from deep2live.calibration.pattern_fit import locator_of
-from deep2live.two_cores import batches
 
 NO_PATTERN = -1  # a dark frame
 _MIN_EVIDENCE_SIGMAS = 5.5
@@ -72,10 +80,8 @@ class PatternMatcher:
         if not is_confirmed and _strength(sigmas) < _CLEAR_FRAME_SIGMAS:
             # Look again where the patterns lie, and mostly where the mean frame shows tissue.
             if any(shift_px := self._find_shift(burst, sigmas, guess)):
-                dark = _moved_back(self._dark, shift_px)
-                for part in batches(sites):
-                    moved = np.array([_moved_back(frame, shift_px) for frame in burst[part]])
-                    sites[part] = binned(moved, dark)
+                del sites  # the moved ones need the memory
+                sites = binned(burst, self._dark, shift_px)
             mean = frame_mean(sites)
             sites *= _tissue_weights(mean)
             again = self._match(sites)
@@ -206,14 +212,6 @@ def _early_stop(evidence: Evidence, assumed: Array) -> int | None:
 def _strength(sigmas: Array) -> float:
     """How well the typical frame matches its best pattern."""
     return float(np.median(sigmas.max(axis=1)))
-
-
-def _moved_back(image: Array, shift_px: tuple[int, int]) -> Array:
-    """The templates are high-passed, so an edge may be repeated, but not blanked."""
-    (height, width), (down, right) = image.shape, shift_px
-    seen = image[max(down, 0) : height + down, max(right, 0) : width + right]
-    edges = max(-down, 0), max(down, 0), max(-right, 0), max(right, 0)
-    return cv2.copyMakeBorder(seen, *edges, cv2.BORDER_REPLICATE)
 
 
 def _tissue_weights(mean: Floats) -> Floats:

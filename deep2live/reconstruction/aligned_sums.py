@@ -9,12 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deep2live.arrays import Array, Floats, Shape, aligned, bin_mean
-from deep2live.calibration.pyramid import QUARTER, at, doubled, halo_of, jit, smoothed
-from deep2live.two_cores import batches, together
+from deep2live.arrays import Array, Floats, Shape, aligned
+from deep2live.calibration.pyramid import (
+    QUARTER,
+    at,
+    double,
+    find_halo,
+    halve,
+    jit,
+    scratch_for,
+    smooth,
+)
+from deep2live.two_cores import together
 
 PATTERN_UNIT = 4096  # stored patterns are int16, which halves the memory traffic
-_ROWS_AT_ONCE = 4  # of sites; it divides half the height of any padded frame
+_ROWS_AT_ONCE = 8  # of sites
 _LIGHT, _LIT = 0, 1
 
 # Planes of the sums at full resolution. Patterns are centred over the burst.
@@ -106,9 +115,10 @@ def _add_frames(
     padded = full.shape[2]
     a, b, c, d = corners[0, 0], corners[0, 1], corners[1, 0], corners[1, 1]
     for first in range(first_site_row, end_site_row, _ROWS_AT_ONCE):
+        stop = first + _ROWS_AT_ONCE if first + _ROWS_AT_ONCE < end_site_row else end_site_row
         for frame in range(count):
             shown, dx = order[frame], shifts_px[frame, 1]
-            for site_row in range(first, first + _ROWS_AT_ONCE):
+            for site_row in range(first, stop):
                 for row in range(2 * site_row, 2 * site_row + 2):
                     odd = row & 1
                     wanted = (row if row < height else 2 * height - 1 - row) + shifts_px[frame, 0]
@@ -159,32 +169,34 @@ def sum_bands(images: Floats, patterns: Floats, mean_pattern: Floats, sums: Floa
     Even and odd frames are summed apart, which gives two independent images to compare.
     """
     sums[:] = 0
-    for batch in batches(images):
-        near = smoothed(images[batch])
-        quarter = smoothed(bin_mean(near, 2))
-        bands = near, doubled(quarter), halo_of(quarter)
-        _add_bands(*bands, patterns[batch], batch.start, mean_pattern, sums)
+    _add_bands(images, patterns, mean_pattern, sums, *scratch_for(*images.shape[1:]))
 
 
 @jit
 def _add_bands(
-    near: Floats,
-    wide: Floats,
-    halo: Floats,
+    images: Floats,
     patterns: Floats,
-    first_frame: int,
     mean_pattern: Floats,
     sums: Floats,
+    fine: Floats,
+    medium: Floats,
+    coarse: Floats,
+    line: Floats,
 ) -> None:
-    count, height, width = near.shape
-    for y in range(height):
-        for frame in range(count):
-            odd = (first_frame + frame) & 1
-            for x in range(width):
-                centred, low = patterns[frame, y, x] - mean_pattern[y, x], halo[frame, y, x]
-                near_band, wide_band = near[frame, y, x] - low, wide[frame, y, x] - low
-                sums[odd, NEAR, y, x] += centred * near_band
-                sums[odd, WIDE, y, x] += centred * wide_band
-                sums[odd, HALO, y, x] += centred * low
-                sums[odd, NEAR_ALONE, y, x] += near_band
-                sums[odd, PATTERN_ALONE, y, x] += centred
+    count, height, width = images.shape
+    for odd in range(2):
+        for frame in range(odd, count, 2):
+            smooth(images[frame], fine[NEAR], line)
+            halve(fine[NEAR], medium[1])
+            smooth(medium[1], medium[0], line)
+            double(medium[0], fine[WIDE], line)
+            find_halo(medium, fine[HALO], coarse, line)
+            for y in range(height):
+                for x in range(width):
+                    centred, halo = patterns[frame, y, x] - mean_pattern[y, x], fine[HALO, y, x]
+                    near, wide = fine[NEAR, y, x] - halo, fine[WIDE, y, x] - halo
+                    sums[odd, NEAR, y, x] += centred * near
+                    sums[odd, WIDE, y, x] += centred * wide
+                    sums[odd, HALO, y, x] += centred * halo
+                    sums[odd, NEAR_ALONE, y, x] += near
+                    sums[odd, PATTERN_ALONE, y, x] += centred

@@ -11,7 +11,7 @@ import numpy as np
 from deep2live.arrays import Array, Floats
 from deep2live.calibration.detail import Layout
 from deep2live.calibration.pyramid import at, jit
-from deep2live.two_cores import in_halves, together
+from deep2live.two_cores import together
 
 # Blurs for the templates, in sites: less keeps more detail, and more removes more noise.
 SLIGHT_BLUR = np.array([0, 1 / 8, 6 / 8, 1 / 8, 0], np.float32)
@@ -102,8 +102,10 @@ class FrameMatcher:
             _regress(total, sums[groups], np.float32(2 * contrast + 1e-9), images[groups])
             _denoise(images[groups], contrast, noise, blur, layout.stride)
 
-        in_halves(draw, images)
-        slopes = _slope_energy(images, contrast, layout.stride)
+        middle = _GROUPS // 2
+        together(lambda: draw(slice(middle)), lambda: draw(slice(middle, None)), self.detail.size)
+        slopes = np.zeros((2, 2))
+        _add_slope_energy(images, contrast, layout.stride, slopes)
         return Templates(images, margin, variance, slopes / (_GROUPS * variance))
 
 
@@ -192,15 +194,23 @@ def _filter(source: Floats, target: Floats, taps: Floats, step: int) -> None:
             )
 
 
-def _slope_energy(images: Floats, contrast: float, stride: int) -> Array:
-    """(2, 2): the products of the templates' slopes along y and x, over all groups."""
-    down = images[..., 2 * stride :] - images[..., : -2 * stride]
-    across = images[..., stride + 1 : 1 - stride] - images[..., stride - 1 : -stride - 1]
-    yy, yx, xx = (
-        np.einsum("gis,gis->i", one, other) @ (contrast / 4, 1 / 4)
-        for one, other in ((down, down), (down, across), (across, across))
-    )
-    return np.array([[yy, yx], [yx, xx]])
+@jit
+def _add_slope_energy(images: Floats, contrast: float, stride: int, energy: Array) -> None:
+    """Add the products of all the templates' slopes along y and x to `energy` (2, 2)."""
+    for image in range(2 * _GROUPS):
+        group, kind = image >> 1, image & 1
+        yy = yx = xx = np.float32(0)
+        for site in range(stride, images.shape[2] - stride):
+            down = images[group, kind, at(site + stride)] - images[group, kind, at(site - stride)]
+            across = images[group, kind, at(site + 1)] - images[group, kind, at(site - 1)]
+            yy += down * down
+            yx += down * across
+            xx += across * across
+        weight = (1.0 if kind else contrast) / 4
+        energy[0, 0] += weight * yy
+        energy[0, 1] += weight * yx
+        energy[1, 1] += weight * xx
+    energy[1, 0] = energy[0, 1]
 
 
 @jit

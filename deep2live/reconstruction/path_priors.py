@@ -42,8 +42,10 @@ def _carry(evidence: Array, chances: Array) -> Array:
     expected = np.ones_like(evidence)
     down, across = chances[:, 0], chances[:, 1].swapaxes(2, 3)
     for frame in range(len(chances)):
-        carried = down[frame] @ (expected[frame] * evidence[frame]) @ across[frame]
-        np.divide(carried, carried.sum(axis=(1, 2), keepdims=True), out=expected[frame + 1])
+        carried = expected[frame + 1]
+        np.matmul(down[frame] @ (expected[frame] * evidence[frame]), across[frame], out=carried)
+        if frame % 8 == 0:  # often enough, since a step shrinks it a millionfold at most
+            carried /= carried.sum(axis=(1, 2), keepdims=True)
     return expected
 
 

@@ -7,7 +7,7 @@ from scipy import ndimage
 from deep2live.arrays import bin_mean
 from deep2live.calibration.correlation import correlate
 from deep2live.calibration.detail import Layout, binned
-from deep2live.calibration.pyramid import doubled, smoothed
+from deep2live.calibration.pyramid import double, smooth
 from deep2live.reconstruction.frame_matching import FULL_BLUR, FrameMatcher
 
 SHAPES = [(3, 2, 2), (2, 9, 70), (5, 66, 131)]
@@ -18,12 +18,14 @@ def noise(*shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_each_image_is_smoothed_and_doubled_by_itself(shape):
-    images = noise(*shape)
-    taps = np.outer([1, 2, 1], [1, 2, 1])[None] / 16
-    assert np.allclose(smoothed(images), ndimage.convolve(images, taps, mode="nearest"))
-    zoomed = ndimage.zoom(images, (1, 2, 2), order=1, mode="nearest", grid_mode=True)
-    assert np.allclose(doubled(images), zoomed)
+def test_smoothing_and_doubling_repeat_the_edges(shape):
+    image, line = noise(*shape[1:]), np.empty(shape[2] + 2, np.float32)
+    smoothed, doubled = np.empty_like(image), np.tile(image, (2, 2))
+    smooth(image, smoothed, line)
+    double(image, doubled, line)
+    taps = np.outer([1, 2, 1], [1, 2, 1]) / 16
+    assert np.allclose(smoothed, ndimage.convolve(image, taps, mode="nearest"))
+    assert np.allclose(doubled, ndimage.zoom(image, 2, order=1, mode="nearest", grid_mode=True))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
