@@ -57,7 +57,7 @@ def build_viewing(
         else:
             caution = conditions.STRAY_LIGHT
     reconstructor = Reconstructor(calibration, settings.method or "deep2live", settings.backend)
-    # Load every kernel before the shutter opens. The order check has none of its own.
+    # Load every kernel before the shutter opens. The order check uses the same ones.
     burst = np.empty(calibration.patterns.shape, np.uint16)
     reconstructor(calibration.patterns.clip(0, 65535, out=burst, casting="unsafe"))
     matcher = PatternMatcher(calibration)

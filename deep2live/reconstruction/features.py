@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
+import cv2
 import numpy as np
 
 from deep2live.arrays import Floats, bin_mean, blur, frame_mean, resize
@@ -90,8 +91,9 @@ def _split_phases(front_end: FrontEnd, burst: AlignedBurst, scale: float, maps: 
     for index, plane in ((9, planes.NEAR), (10, planes.WIDE)):
         misfit = per_scale * measured[plane] - base * response[plane]
         np.multiply(misfit, 2 * per_typical, out=maps[index])
+    by_column = cv2.split(burst.full.reshape(-1, base.shape[1], 2))  # the even ones, and the odd
     for phase, (y, x) in enumerate(np.ndindex(2, 2)):
-        full = np.ascontiguousarray(burst.full[:, y::2, x::2])
+        full = by_column[x].reshape(len(burst.full), -1, base.shape[1])[:, y::2]
         misfit = per_scale * full[planes.PRODUCT] - base * full[planes.ENERGY]
         np.multiply(misfit - halo, per_typical, out=maps[phase])
         evened = per_scale / count * full[planes.TOTAL] - base * full[planes.LIGHTING]
