@@ -1,7 +1,7 @@
-"""Floors on image quality, on deep2live's own simulator. `pytest -s` prints each figure.
+"""Floors on quality, on deep2live's own simulator.
 
-The tables hold what the shipped models score. A change may cost the margins below and no more. If
-one gains, raise the table.
+`pytest -s tests/test_quality.py` prints each figure. The tables hold what the shipped models score.
+A change may cost the margins below and no more. If one gains, raise the table.
 """
 
 from functools import cache
@@ -61,14 +61,13 @@ def imaged(scene):
     return [(shot, reconstruct.detailed(shot.burst)) for shot in shots]
 
 
-@pytest.fixture(autouse=True)
-def heading(request):
-    print(f"\n{request.node.name}")
+def heading(subject, depth_sl=None):
+    print(f"\n{subject}" + (f", at {depth_sl} scattering lengths" if depth_sl else ""))
 
 
-def assert_keeps(scores, psnr_db, ssim, label="image"):
+def assert_keeps(scores, psnr_db, ssim, label):
     found = mean_score(scores)
-    print(f"  {label}: {found.psnr_db:.2f} dB, SSIM {found.ssim:.4f}")
+    print(f"  {label}: PSNR {found.psnr_db:.2f} dB, SSIM {found.ssim:.4f}")
     assert found.psnr_db > psnr_db - MARGIN_DB
     assert 1 - found.ssim < SHORTFALL_GROWTH * (1 - ssim)
 
@@ -90,11 +89,17 @@ def assert_keeps(scores, psnr_db, ssim, label="image"):
     ],
 )
 def test_bursts(scene, psnr_db, ssim):
-    assert_keeps([score(result.image, shot.truth) for shot, result in imaged(scene)], psnr_db, ssim)
+    height, width = scene.shape
+    heading(
+        f"One burst of {scene.count} patterns, {scene.life}, {height} x {width}", scene.depth_sl
+    )
+    scores = [score(result.image, shot.truth) for shot, result in imaged(scene)]
+    assert_keeps(scores, psnr_db, ssim, ", ".join(scene.kinds))
 
 
 @pytest.mark.parametrize(("depth_sl", "error_px"), [(2, 0.61), (4, 0.60), (6, 1.34)])
 def test_the_motion_within_a_burst(depth_sl, error_px):
+    heading("Motion within a burst, awake", depth_sl)
     pairs = imaged(Scene("awake", depth_sl))
     found_px = np.mean([rms_px(result.shifts_px - shot.shifts_px) for shot, result in pairs])
     print(f"  each frame's shift is wrong by {found_px:.2f} px rms")
@@ -103,6 +108,7 @@ def test_the_motion_within_a_burst(depth_sl, error_px):
 
 @pytest.mark.parametrize(("life", "miss_db"), [("still", 3.83), ("awake", 2.33)])
 def test_the_uncertainty(life, miss_db):
+    heading(f"Uncertainty, {life}, over {len(KINDS) * len(DEPTHS_SL)} bursts at all three depths")
     true_db, claimed_db, within_two_sigmas, in_doubtful_tenth = [], [], [], []
     for depth_sl in DEPTHS_SL:
         for shot, result in imaged(Scene(life, depth_sl)):
@@ -132,6 +138,7 @@ def test_the_uncertainty(life, miss_db):
     [(4, (37.31, 0.9736), (35.58, 0.9694)), (6, (34.00, 0.9394), (31.59, 0.9221))],
 )
 def test_six_bursts_pooled(depth_sl, whole, running):
+    heading("Six bursts pooled, awake", depth_sl)
     scene = Scene("awake", depth_sl)
     experiment = scene.experiment(Life.awake().model_copy(update={"firing": False}))
     engine, rng = reconstructor(scene.count, scene.shape), np.random.default_rng(2)
@@ -163,12 +170,11 @@ def test_six_bursts_pooled(depth_sl, whole, running):
     ],
 )
 def test_z_stacks(pixel_um, depth_um, peak_photons, psnr_db, ssim):
-    truth, geometry = (
-        stacks.specimen(pixel_um=pixel_um),
-        {"pixel_um": pixel_um, "depth_um": depth_um},
-    )
+    heading(f"A z-stack {depth_um} um deep, with {pixel_um} um pixels")
+    truth = stacks.specimen(pixel_um=pixel_um)
+    geometry = {"pixel_um": pixel_um, "depth_um": depth_um}
     result = VolumeReconstructor()(stacks.measure(truth, peak_photons, **geometry), **geometry)
-    assert_keeps([score(result, truth)], psnr_db, ssim)
+    assert_keeps([score(result, truth)], psnr_db, ssim, f"{peak_photons} photons at the peak")
 
 
 @pytest.fixture(scope="module")
@@ -189,6 +195,7 @@ def traced(tmp_path_factory):
     [(2, 0.983, 0.27, 0.07), (4, 0.903, 0.54, 0.15)],
 )
 def test_cells_traces(traced, depth_sl, correlation, error_px, silent_share):
+    heading("Traces of known cells, awake", depth_sl)
     film, result = traced(depth_sl)
     relative = result.df_over_f
     found = np.median(cortex.correlations(relative[:, FIRING], film.traces[:, FIRING]))
@@ -218,6 +225,7 @@ def test_cells_traces(traced, depth_sl, correlation, error_px, silent_share):
     [(2, 0.912, 0.877, 2), (4, 0.815, 0.331, 3)],
 )
 def test_spikes_are_timed_to_two_frames(traced, depth_sl, precision, recall, in_silent_cells):
+    heading("Spikes of known cells, to within two frames", depth_sl)
     film, result = traced(depth_sl)
     found = np.zeros_like(film.spikes)
     for row in read_csv(result.path / "spikes.csv"):
@@ -238,6 +246,7 @@ def test_spikes_are_timed_to_two_frames(traced, depth_sl, precision, recall, in_
 @pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("depth_sl", "f1"), [(2, 0.897), (4, 0.897)])
 def test_cells_are_found_unaided(tmp_path, depth_sl, f1):
+    heading("Finding cells, awake", depth_sl)
     film = cortex.film(depth_sl, 32, seed=1)
     labels = tifffile.imread(film.analysed(tmp_path).path / "cells.tif")
     found = cortex.detection_f1(labels, film.labels)
