@@ -119,6 +119,16 @@ def wait_until(condition, timeout_s=60):
         time.sleep(0.005)
 
 
+def interrupt_at(count):
+    """An `on_progress` that presses Ctrl-C once that many steps are done."""
+
+    def interrupt(done, _):
+        if done >= count:
+            raise KeyboardInterrupt
+
+    return interrupt
+
+
 def published(array_folder):
     with suppress(FileNotFoundError, PermissionError):  # Windows refuses it while it is replaced
         return json.loads((array_folder / "zarr.json").read_text())["shape"][0]

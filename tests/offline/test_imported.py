@@ -19,21 +19,13 @@ from deep2live.offline.saved_bursts import BurstInput, open_bursts
 from deep2live.offline.stacks import StackJob
 from deep2live.simulation.experiment import Experiment
 
-from helpers import cli, flip_a_bit, recorded_by, start
+from helpers import cli, flip_a_bit, interrupt_at, recorded_by, start
 
 FRAMES = np.random.default_rng(0).integers(300, 4000, (3, 2, 2, 2, 8, 16, 18), np.uint16)
 
 
 def means(path, **options):
     return BurstJob(path, method="mean", burst_frames=4, **options)
-
-
-def interrupt_at(count):
-    def interrupt(done, _):
-        if done >= count:
-            raise KeyboardInterrupt
-
-    return interrupt
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ from deep2live.files import exclusive
 from deep2live.offline.bursts import BurstJob
 from deep2live.offline.driver import carry_out
 
+from helpers import interrupt_at
+
 
 @pytest.fixture(scope="module")
 def archive(experiment, tmp_path_factory):
@@ -37,13 +39,8 @@ def test_imported_bursts_get_the_order_check(archive, tmp_path):
 
 def test_an_interrupted_job_resumes_where_it_was(archive, tmp_path):
     job, expected = archive
-
-    def interrupt(done, _):
-        if done == 16:
-            raise KeyboardInterrupt
-
     with pytest.raises(KeyboardInterrupt):
-        carry_out(job, tmp_path / "out.zarr", on_progress=interrupt)
+        carry_out(job, tmp_path / "out.zarr", on_progress=interrupt_at(16))
     assert not (tmp_path / "out.zarr").exists()
     with pytest.raises(InputError, match="other files or options"):
         carry_out(BurstJob(job.input, job.calibration, method="deep"), tmp_path / "out.zarr")

@@ -10,7 +10,7 @@ from deep2live.offline.driver import carry_out
 from deep2live.offline.stacks import StackJob
 from deep2live.sources.files import open_source
 
-from helpers import cli, flip_a_bit, start
+from helpers import cli, flip_a_bit, interrupt_at, start
 
 
 @pytest.fixture(scope="module")
@@ -67,13 +67,8 @@ def test_an_interrupted_volume_resumes_after_its_last_whole_stack(stack, tmp_pat
     stacks = np.stack([stack, stack[:, ::-1], stack[:, :, ::-1]])
     np.save(tmp_path / "in.npy", stacks)
     job, output = StackJob(tmp_path / "in.npy", plane_axis=1), tmp_path / "out.zarr"
-
-    def interrupt(done, _):
-        if done == 8:
-            raise KeyboardInterrupt
-
     with pytest.raises(KeyboardInterrupt):
-        carry_out(job, output, on_progress=interrupt)
+        carry_out(job, output, on_progress=interrupt_at(8))
     assert carry_out(job, output).resumed_from == 6
     expected = list(map(VolumeReconstructor(), stacks))
     assert np.array_equal(open_session(output).reconstruction[:, 0], expected)

@@ -165,18 +165,16 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("foreseen", [True, False])
-def test_a_full_disk_stops_the_run_and_keeps_what_was_recorded(rig, small_disk, foreseen):
+def test_a_full_disk_stops_the_run_and_keeps_what_was_recorded(
+    rig, small_disk, monkeypatch, foreseen
+):
     run = start(rig, output=small_disk / "s.zarr")
     if not foreseen:  # another program takes the space between our check and our write
-        session_writer.shutil = types.SimpleNamespace(
-            disk_usage=lambda _: types.SimpleNamespace(free=1e12)
-        )
+        roomy = types.SimpleNamespace(disk_usage=lambda _: types.SimpleNamespace(free=1e12))
+        monkeypatch.setattr(session_writer, "shutil", roomy)
         (small_disk / "other").write_bytes(bytes(66 * 2**20))
-    try:
-        with pytest.raises(StorageError, match="Free some space"):
-            run.wait()
-    finally:
-        session_writer.shutil = shutil
+    with pytest.raises(StorageError, match="Free some space"):
+        run.wait()
     session = open_session(small_disk / "s.zarr")
     assert session.burst_count >= run.status().recorded_bursts > 0
     assert zarr.open_array(session.path / "raw/0")[:].min() > 0
