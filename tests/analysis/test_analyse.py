@@ -56,6 +56,7 @@ def test_the_command_writes_what_python_reads(shallow, found, tmp_path):
     unsmoothed = [float(row["F 2"]) for row in read_csv(tmp_path / "out/unsmoothed.csv")]
     assert unsmoothed == pytest.approx(found.unsmoothed[:, 1], rel=1e-3, abs=1e-2)
     spikes = read_csv(tmp_path / "out/spikes.csv")
+    assert len(spikes) == sum(map(len, found.spike_frames)) > 0
     assert [int(row["frame"]) for row in spikes if row["cell"] == "2"] == [*found.spike_frames[1]]
     assert all(float(row["time_s"]) == pytest.approx(int(row["frame"]) / 56) for row in spikes)
     assert tifffile.imread(tmp_path / "out/mean.tif").dtype == np.float32

@@ -155,18 +155,6 @@ def test_slow_and_failing_consumers_do_not_harm_the_recording(tmp_path, caplog):
     assert "A subscriber failed" in caplog.text
 
 
-def test_an_exception_in_the_loop_turns_the_light_off_and_closes_the_session(tmp_path):
-    def closed_loop():
-        with deep2live.live(small_profile(tmp_path), output=tmp_path / "s.zarr") as run:
-            for image in run:
-                image.fluorescence["absent"]
-
-    with pytest.raises(KeyError):
-        closed_loop()
-    assert "The light is off" in (tmp_path / "s.zarr/log/run.log").read_text()
-    assert open_session(tmp_path / "s.zarr").info.complete
-
-
 def test_the_pre_trigger_keeps_the_seconds_before_record(rig, tmp_path):
     with start(rig, pre_trigger_s=0.6) as run:
         wait_until(lambda: run.status().bursts > 14)
@@ -194,7 +182,8 @@ def test_regions_traces_and_events_reach_nwb(tmp_path):
         live = {image.burst: image.fluorescence["a"] for image in run}
     session = open_session(tmp_path / "s.zarr")
     stored = measurements(session).fluorescence
-    assert all(stored[burst, 0] == value for burst, value in live.items())
+    assert 5 in live
+    assert stored[[*live], 0].tolist() == [*live.values()]
     carry_out(BurstJob(session.path), tmp_path / "again.zarr")
     assert np.array_equal(measurements(open_session(tmp_path / "again.zarr")).fluorescence, stored)
     export(session, tmp_path / "s.nwb")

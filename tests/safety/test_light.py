@@ -147,6 +147,19 @@ def test_a_shutter_in_the_same_adapter_as_a_busy_camera(room, name):
     room.readable_session()
 
 
+def test_an_exception_in_a_scripts_loop_closes_the_shutter_and_the_session(room):
+    def closed_loop():
+        with deep2live.live(room.profile, output=room.session) as run:
+            room.await_recording()
+            for image in run:
+                image.fluorescence["absent"]
+
+    with pytest.raises(KeyError):
+        closed_loop()
+    assert room.states[-2:] == ["shut", "off"]
+    assert room.readable_session().info.complete
+
+
 def test_a_stage_in_the_shutters_adapter_moves_in_the_dark(room):
     config = room.folder / "mm.cfg"
     own_focus = config.read_text().replace(

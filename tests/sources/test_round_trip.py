@@ -139,6 +139,17 @@ def check_stacks(source, one):
     assert any("left out" in note for note in cut.notes) or used == one.saved_count
 
 
+def check_pairs(path, one, victim=None):
+    """Every burst of two frames is one that was written, and if any is missing a note says so."""
+    with open_source(path) as source:
+        is_paired = Kind.CHANNEL in source.kinds  # the two channels follow each other
+        cut = into_bursts(source, 2, source.kinds.index(Kind.CHANNEL) if is_paired else None)
+        found = np.concatenate([view.numbers.reshape(-1, 2) for view in cut.views])
+        for pair in map(cut.source.frames, found):
+            assert (one.frames.reshape(6, 2, 16, 18) == pair).all(axis=(1, 2, 3)).any(), victim
+        assert len(found) == 6 or (victim and cut.notes), victim
+
+
 @pytest.mark.filterwarnings("ignore::ResourceWarning")  # tifffile leaves a cut OME file open
 @pytest.mark.parametrize("name", [name for name in FORMATS if "Zarr" not in name])
 def test_a_file_that_is_cut_anywhere_never_gives_a_wrong_frame_or_loses_one_unsaid(name, tmp_path):
@@ -150,14 +161,11 @@ def test_a_file_that_is_cut_anywhere_never_gives_a_wrong_frame_or_loses_one_unsa
         one = Acquisition(axes, rng.integers(1, 60000, (*sizes, 16, 18), np.uint16), None, 5)
         (folder := tmp_path / str(seed)).mkdir()
         path = form.write(folder, one)
+        if seed == 0:  # uncut, or a reader that refused everything would pass
+            check_pairs(path, one)
         victim = rng.choice(sorted(file for file in folder.rglob("*") if file.is_file()))
         writers.cut_off(victim, rng.integers(1, victim.stat().st_size + 1))
-        with suppress(InputError), open_source(path) as source:
-            is_paired = Kind.CHANNEL in source.kinds  # the two channels follow each other
-            cut = into_bursts(source, 2, source.kinds.index(Kind.CHANNEL) if is_paired else None)
-            found = np.concatenate([view.numbers.reshape(-1, 2) for view in cut.views])
-            for pair in map(cut.source.frames, found):
-                assert (one.frames.reshape(6, 2, 16, 18) == pair).all(axis=(1, 2, 3)).any(), victim
-            assert len(found) == 6 or cut.notes, victim
+        with suppress(InputError):
+            check_pairs(path, one, victim)
     if name.startswith("OME"):
         gc.collect()
