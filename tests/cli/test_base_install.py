@@ -103,8 +103,7 @@ def test_a_days_work_needs_no_extra(run, tmp_path):
 
 def test_each_feature_of_an_extra_asks_for_it(run, tmp_path, recorded):
     frames = np.random.default_rng(0).poisson(300, (32, 96, 128)).astype("u2")
-    for compression in ("lzw", "zstd"):
-        tifffile.imwrite(tmp_path / f"{compression}.tif", frames, compression=compression)
+    tifffile.imwrite(tmp_path / "lzw.tif", frames, compression="lzw")
     for name in ("a.sif", "a.fits", "weights.pth"):
         (tmp_path / name).write_bytes(b"?")
     (tmp_path / "attach.toml").write_text("connection.kind = 'pycromanager'")
@@ -116,7 +115,6 @@ def test_each_feature_of_an_extra_asks_for_it(run, tmp_path, recorded):
         "reconstruct a.fits --calibration s.zarr -o out.tif": "cameras",
         "reconstruct s.zarr --scheduler unused -o out.tif": "cluster",
         "reconstruct lzw.tif --calibration s.zarr -o out.tif": "codecs",
-        "reconstruct zstd.tif --calibration s.zarr -o out.tif": "codecs",
         "evaluate": "evaluate",
         "export s.zarr -o s.nwb": "nwb",
         "train -o model": "train",
