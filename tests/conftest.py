@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Plain `pytest` leaves the slow tests out. With a path, such as `tests`, it runs them too."""
-    config.addinivalue_line("markers", "slow: a long test, of something that a quick one covers")
+    config.addinivalue_line("markers", "slow: a longer test of a feature that a quick one covers")
     config.addinivalue_line("markers", "slow_after(count): the cases after that many are slow")
     if config.args_source is config.ArgsSource.TESTPATHS and not config.option.markexpr:
         config.option.markexpr = "not slow"

@@ -39,6 +39,7 @@ def test_a_cell_that_is_dark_at_rest_is_found_by_its_activity():
     assert regions.centres_px() == pytest.approx(np.array([[40, 70]]), abs=1.5)
 
 
+@pytest.mark.slow
 def test_the_command_writes_what_python_reads(shallow, found, tmp_path):
     shallow.save(tmp_path)
     words = "analyse movie.tif --calibration calibration.zarr --pixel-um 0.65 --frames-per-s 56"
@@ -140,6 +141,7 @@ def test_labels_keep_their_numbers_and_an_empty_region_gets_no_df_over_f(experim
     assert np.std([float(row["dF/F 300"]) for row in rows]) < 0.05
 
 
+@pytest.mark.slow
 def test_a_lost_frame_in_a_file_does_not_spoil_the_rest(shallow, tmp_path):
     kept = np.delete(np.arange(993), 100)
     result = shallow.analysed(tmp_path, shallow.frames[kept], rois=tmp_path / "labels.tif")
@@ -148,6 +150,7 @@ def test_a_lost_frame_in_a_file_does_not_spoil_the_rest(shallow, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_interrupted_analysis_resumes_to_the_same_result(shallow, tmp_path, monkeypatch):
     monkeypatch.setattr(alignment, "_STRETCH_PIXELS", 128 * 128 * 128)
     frames = shallow.frames[np.delete(np.arange(513), 40)]  # the slip must be carried on too
@@ -200,6 +203,7 @@ def test_darkness_gives_no_cells_and_says_why(shallow, tmp_path):
     assert "Too little light" in " ".join(notes)
 
 
+@pytest.mark.slow
 def test_each_plane_of_a_session_has_its_own_folder_and_traces(rig, tmp_path):
     from deep2live.imaging.live_analysis import LiveAnalysis
     from deep2live.offline.export import export

@@ -96,6 +96,7 @@ def test_motion_is_corrected_and_the_raw_data_untouched(mock_rig, tmp_path, spec
     )
 
 
+@pytest.mark.slow
 def test_breathing_and_bleaching_show_in_the_mock(mock_rig, record):
     session = record(mock_rig(BleachingS=0.064), 2)
     assert session.image(1).sum() / session.image(0).sum() == pytest.approx(np.exp(-1), rel=0.15)
@@ -107,6 +108,7 @@ def test_breathing_and_bleaching_show_in_the_mock(mock_rig, record):
     assert rms_px(stored_px - true_px) < 0.6
 
 
+@pytest.mark.slow
 def test_the_mocks_sensor_can_outlive_its_dark_frame(mock_rig, record):
     session = record(mock_rig(HotPixelShare=0.002, ColumnOffsetCounts=30), 1)
     light = session.burst(0).mean(axis=0) - session.calibration.dark
@@ -146,6 +148,7 @@ def test_a_running_average_steadies_the_display_only(tmp_path):
     assert flicker[0] < 0.6 * flicker[1]
 
 
+@pytest.mark.slow
 def test_slow_and_failing_consumers_do_not_harm_the_recording(tmp_path, caplog):
     with deep2live.live(small_profile(tmp_path), output=tmp_path / "s.zarr", bursts=30) as run:
         run.subscribe(lambda _: 1 / 0)
@@ -167,6 +170,7 @@ def test_the_pre_trigger_keeps_the_seconds_before_record(rig, tmp_path):
     assert session.flagged == []
 
 
+@pytest.mark.slow
 def test_regions_traces_and_events_reach_nwb(tmp_path):
     import pynwb
 

@@ -70,6 +70,7 @@ def test_nwb_holds_the_cells_and_passes_dandis_rules(mouse, tmp_path, has_about,
         assert named == (("107", "GCaMP8m") if has_about else ("simulated", "simulated"))
 
 
+@pytest.mark.slow
 def test_the_facts_beside_a_session_are_used_and_checked(mouse, tmp_path):
     session, _ = mouse
     beside = session.path.parent / "about.toml"
@@ -103,6 +104,7 @@ def test_the_linear_movie_is_steady_and_keeps_its_own_noise(mouse, tmp_path):
     )
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("raw", [False, True])
 def test_ome_tiff_tells_the_stages_place_and_which_way_z_goes(rig, tmp_path, raw):
     plan = "{z_plan: {range: 4, step: 2, go_up: false}, stage_positions: [{x: 7, y: -3, z: 1}]}"

@@ -12,7 +12,7 @@ import cortex
 from helpers import recorded_by, small_profile, start, wait_until
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("frames_at_once", [1, 32])
 def test_the_causal_fit_follows_cells_and_motion_that_it_has_not_seen(frames_at_once):
     film = cortex.film(2, 36, seed=1)
@@ -63,6 +63,7 @@ def test_cells_found_in_a_preview_are_traced_live_and_stored_as_analyse_would(
     assert cortex.correlations(causal, offline)[busiest] > 0.8
 
 
+@pytest.mark.slow
 def test_finding_cells_says_why_it_cannot(rig):
     with start(rig, method="mean") as run, pytest.raises(Deep2LiveError, match="deep2live method"):
         run.find_cells()
@@ -70,6 +71,7 @@ def test_finding_cells_says_why_it_cannot(rig):
         run.find_cells()
 
 
+@pytest.mark.slow
 def test_a_step_of_several_bursts_stores_the_image_that_analyse_pools(rig, tmp_path):
     plan = "{z_plan: {range: 2, step: 2}, bursts_per_step: 3}"
     session = recorded_by(start(rig, plan=plan, output=tmp_path / "s.zarr"))

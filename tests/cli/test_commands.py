@@ -21,6 +21,7 @@ from deep2live.simulation.experiment import Physics
 from helpers import ROOT, cli, small_profile
 
 
+@pytest.mark.slow
 def test_live_without_a_display_says_so_and_records(tmp_path):
     done = cli("live", "--bursts", 2, "-o", tmp_path / "s.zarr", "--json")
     assert "no display" in done.stderr
@@ -32,6 +33,7 @@ def test_live_without_a_display_says_so_and_records(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_window_run_with_a_limit_ends_by_itself(tmp_path):
     command = [
         sys.executable,
@@ -49,6 +51,7 @@ def test_a_window_run_with_a_limit_ends_by_itself(tmp_path):
     assert json.loads(output)["bursts"] == 3
 
 
+@pytest.mark.slow
 def test_a_failed_run_exits_non_zero_with_its_data(tmp_path):
     profile = small_profile(tmp_path, PeakPhotons=1e5)
     assert "saturated" in cli("live", "--rig", profile, "-o", tmp_path / "s.zarr", status=1).stderr
@@ -101,6 +104,7 @@ def test_simulate_reconstruct_and_evaluate_a_users_stack(tmp_path):
     assert (tmp_path / "panels.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -117,6 +121,7 @@ def test_bad_input_gets_a_remedy_and_leaves_nothing(tmp_path, arguments, message
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_docs_work(recorded, tmp_path, monkeypatch):
     def blocks(page, language):
         return re.findall(
@@ -141,6 +146,7 @@ def test_the_examples_in_the_docs_work(recorded, tmp_path, monkeypatch):
     assert stated == Physics(life=Life.awake())
 
 
+@pytest.mark.slow
 def test_headless_pre_trigger_events_regions_and_notes(tmp_path):
     options = [
         "--rig",

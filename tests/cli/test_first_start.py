@@ -50,6 +50,7 @@ def test_the_terminal_and_a_window_say_something_before_anything_slow_is_loaded(
     assert done.stdout.splitlines() == ["['<h2>deep2live</h2>Starting…'] False", "[]"]
 
 
+@pytest.mark.slow
 def test_the_list_of_kernels_is_up_to_date(tmp_path):
     command = [sys.executable, "-c", NOT_LISTED, small_profile(tmp_path)]
     done = subprocess.run(command, capture_output=True, text=True)

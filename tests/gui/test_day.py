@@ -18,6 +18,7 @@ def centres(rois):
     return np.array([(roi.y, roi.x) for roi in rois])
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_day_and_the_same_field_a_week_later(user, mock_rig, tmp_path):
     with Rig.open(small_profile(tmp_path, "stages.settle_ms = 5", **FIELD)) as rig:

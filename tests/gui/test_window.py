@@ -86,6 +86,7 @@ def test_an_error_is_a_sentence_and_the_window_stays_usable(user, rig):
     user.sees(lambda: window.views.shown and not window.notice.text())
 
 
+@pytest.mark.slow
 def test_an_unsupported_image_is_called_so(user, mock_rig):
     window = user.open(mock_rig(PeakPhotons=0))
     user.click(window.live)
@@ -93,6 +94,7 @@ def test_an_unsupported_image_is_called_so(user, mock_rig):
     assert "order unknown" in window.views.descattered.title.text()
 
 
+@pytest.mark.slow
 def test_camera_and_display_controls(user, rig, tmp_path):
     window = user.open(rig)
     side, display = window.camera, window.views.display
@@ -140,6 +142,7 @@ def test_camera_and_display_controls(user, rig, tmp_path):
     user.sees(window.views.widefield.saturation.isVisible)
 
 
+@pytest.mark.slow
 def test_a_refused_exposure_or_move_changes_nothing_and_the_preview_goes_on(user, mock_rig):
     rig = mock_rig("dmd.min_period_ms = 1")
     rig.call("lab:refuse_moves_and_long_exposures")

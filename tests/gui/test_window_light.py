@@ -2,6 +2,7 @@ import re
 import threading
 from dataclasses import replace
 
+import pytest
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QMessageBox
 
@@ -15,6 +16,7 @@ from deep2live.imaging.settings import Settings
 from helpers import Table, wait_until
 
 
+@pytest.mark.slow
 def test_a_frozen_window_does_not_hold_up_capture(user, rig, tmp_path):
     window = user.open(rig)
     window.controller.start(window.controller.settings.but(bursts=20, output=tmp_path / "s.zarr"))
@@ -53,6 +55,7 @@ def test_escape_closes_the_shutter(user, rig, qtbot):
     assert not Table(rig).shutter_open
 
 
+@pytest.mark.slow
 def test_stop_and_escape_work_while_a_folder_is_being_chosen(user, rig, qtbot):
     window = user.open(rig)
     user.click(window.record)

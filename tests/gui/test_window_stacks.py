@@ -3,6 +3,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from deep2live import open_session
 from deep2live.sources.replay import Replay
@@ -10,6 +11,7 @@ from deep2live.sources.replay import Replay
 from helpers import Table
 
 
+@pytest.mark.slow
 def test_an_unpatterned_stack_is_shown_by_plane_and_projected(user, mock_rig, tmp_path):
     window = user.open(mock_rig("stages.settle_ms = 0", DepthSL=0.7))
     user.click(window.live)

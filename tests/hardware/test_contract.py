@@ -143,6 +143,7 @@ def test_a_silent_server_times_out_with_the_light_off_and_then_serves_again(conn
         assert len(capture(rig, 32)) == 32
 
 
+@pytest.mark.slow
 def test_an_attached_shutter_closes_during_a_slow_call_and_outlives_a_time_out(connect):
     with connect("java bridge") as rig, ThreadPoolExecutor() as pool:
         stalls = java_bridge.server.stalls
@@ -243,6 +244,7 @@ def test_a_dmd_may_show_its_images_by_a_property_and_lag(connect):
         assert OpticalTable.latest.mirrors.min() == 255
 
 
+@pytest.mark.slow
 def test_a_lab_gets_from_its_cfg_to_a_recording(tmp_path):
     """The SLM is not named as Core,SLM, and the camera has no gain, region or binning."""
     profile = write_rig(tmp_path, TEST_RIG)
@@ -269,6 +271,7 @@ def test_a_lab_gets_from_its_cfg_to_a_recording(tmp_path):
     assert "simulated" not in done.stderr + cli("inspect", tmp_path / "s.zarr").stdout
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("config", "messages"),
     [

@@ -49,7 +49,7 @@ def command(*arguments):
     return text
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RIGS)
 def test_a_shipped_profile_passes_doctor_calibrate_and_live(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -118,6 +118,7 @@ def test_an_ixon_that_stays_warm_or_has_no_gain_is_refused_and_one_that_waits_is
         assert rig.refresh().camera.properties["Trigger"] == "Software"
 
 
+@pytest.mark.slow
 def test_a_mosaic_follows_a_new_exposure_and_goes_between_sequences_and_even_light(tmp_path):
     profile = "camera.exposure_ms = 8\ncamera.em_gain = 300\npatterns.count = 8"
     with open_lookalikes(tmp_path, "Evolve", "Mosaic", profile) as rig:
@@ -151,6 +152,7 @@ def test_a_long_run_is_a_chain_of_series_whose_gaps_are_stored(mock_rig, record)
         assert (gap.time_s, gap.time_s + gap.duration_s) == pytest.approx(ends_s, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_real_slip_on_an_external_dmd_is_still_flagged(mock_rig, tmp_path):
     rig = mock_rig("dmd.mode = 'external'")
     table = Table(rig)
@@ -175,6 +177,7 @@ def test_a_dmd_that_does_not_wrap_is_named_in_a_run_and_then_handled(rig, tmp_pa
     assert [event.label for event in read_annotations(session).events] == ["gap"]
 
 
+@pytest.mark.slow
 def test_calibrate_goes_on_without_a_map_and_a_run_takes_a_fresh_dark_frame(mock_rig, tmp_path):
     rig, said = mock_rig(ColumnOffsetCounts=8, HotPixelShare=0.002), []
     rig.call("lab:ignore_single_images")

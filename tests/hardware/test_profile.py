@@ -44,6 +44,7 @@ def test_a_wrong_profile_names_the_setting(tmp_path, text, message):
         load_profile(tmp_path / "rig.toml")
 
 
+@pytest.mark.slow
 def test_files_saved_on_windows_load(tmp_path):
     folder = tmp_path / "réglages du labo"
     folder.mkdir()
@@ -56,6 +57,7 @@ def test_files_saved_on_windows_load(tmp_path):
         assert (camera.exposure_ms, camera.em_gain, camera.pixel_um) == (17.8, 300, 0.5)
 
 
+@pytest.mark.slow
 def test_doctor_drafts_a_profile_that_opens(tmp_path):
     shutil.copy(DEVICE_CONFIGS / "mock.cfg", tmp_path)
     cli("doctor", "--rig", "mock.cfg", "--draft", "drafted.toml", cwd=tmp_path)
@@ -70,6 +72,7 @@ def test_em_gain_is_capped_and_read_back(mock_rig):
         mock_rig("camera.max_em_gain = 2000").change_camera(CameraChange(em_gain=1500))
 
 
+@pytest.mark.slow
 def test_a_wrong_property_value_lists_the_right_ones(mock_rig):
     with pytest.raises(RigError, match="Choose from: beads, dendrites"):
         mock_rig(Specimen="mouse")

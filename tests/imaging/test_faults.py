@@ -48,6 +48,7 @@ def test_a_failing_analysis_or_order_check_costs_nothing(rig, tmp_path, monkeypa
     assert "ZeroDivisionError" in run.warning
 
 
+@pytest.mark.slow
 def test_no_subscriber_is_called_after_the_end_or_after_a_stop(rig):
     states, prepared = [], prepare(rig, Settings(bursts=12))
     run = Run(prepared)
@@ -76,6 +77,7 @@ def test_a_forgotten_preview_goes_dark_but_a_recording_does_not(mock_rig, tmp_pa
     assert open_session(tmp_path / "s.zarr").info.complete
 
 
+@pytest.mark.slow
 def test_a_failed_start_leaves_no_thread_and_no_session_but_a_log(rig, tmp_path):
     plan = "stage_positions: [{x: 0, y: 0}, {x: 5, y: 0}]"
     prepared = prepare(rig, Settings(plan=plan, output=tmp_path / "s.zarr"))
@@ -92,6 +94,7 @@ def test_a_failed_start_leaves_no_thread_and_no_session_but_a_log(rig, tmp_path)
     assert "neither a method" in logs[-1].read_text()
 
 
+@pytest.mark.slow
 def test_a_refused_preparation_leaves_the_camera_as_it_was(mock_rig):
     rig = mock_rig("dmd.min_period_ms = 1")
     before = rig.state.camera
@@ -102,6 +105,7 @@ def test_a_refused_preparation_leaves_the_camera_as_it_was(mock_rig):
         assert rig.state.camera == before
 
 
+@pytest.mark.slow
 def test_only_a_device_is_blamed_on_a_device(rig):
     with pytest.raises(RuntimeError, match="ZeroDivisionError") as bug:
         rig.call("lab:divide_by_zero")
@@ -111,6 +115,7 @@ def test_only_a_device_is_blamed_on_a_device(rig):
         rig.jog("z", 1)
 
 
+@pytest.mark.slow
 def test_saturation_ends_a_run_on_a_camera_whose_gain_is_not_known(tmp_path):
     import mm_test_adapters
 
@@ -143,6 +148,7 @@ def test_a_duration_counts_from_enter(tmp_path):
     assert times_s[-1, -1] - times_s[0, 0] > 0.8
 
 
+@pytest.mark.slow
 def test_the_library_leaves_its_host_alone(tmp_path):
     code = """
 import logging, signal, sys, cv2

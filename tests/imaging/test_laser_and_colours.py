@@ -59,6 +59,7 @@ def test_power_is_set_in_a_run_stored_with_each_burst_and_off_in_the_dark(mock_r
     assert Table(rig).laser_share == 0
 
 
+@pytest.mark.slow
 def test_a_two_colour_stack_with_a_power_ramp_records_replays_and_exports(tmp_path):
     (tmp_path / "plan.yaml").write_text(TWO_COLOURS)
     profile = small_profile(tmp_path, LASER, Specimen="dendrites", DepthSL=2)

@@ -96,6 +96,7 @@ def test_the_stage_moves_and_settles_in_the_dark(rig):
     assert rig.call("lab:read_kept") == step * 2 + ["move"]
 
 
+@pytest.mark.slow
 def test_a_long_wait_is_no_missing_trigger_and_a_stop_keeps_the_unfinished_stack(rig, tmp_path):
     plan = "z_plan: {range: 4, step: 2}\ntime_plan: {interval: 3, loops: 2}"
     with start(rig, output=tmp_path / "s.zarr", plan=plan) as run:
@@ -108,6 +109,7 @@ def test_a_long_wait_is_no_missing_trigger_and_a_stop_keeps_the_unfinished_stack
     assert np.array_equal(open_session(tmp_path / "again.zarr").image(3), session.image(3))
 
 
+@pytest.mark.slow
 def test_a_slip_in_one_step_does_not_spoil_the_next(rig, tmp_path):
     start(
         rig,

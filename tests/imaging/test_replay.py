@@ -34,6 +34,7 @@ def test_another_method_can_be_tried(recorded, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_slow_replay_takes_at_least_its_share_of_time(recorded):
     session = open_session(recorded)
     replay = Replay(session, 0.25)
@@ -62,6 +63,7 @@ def test_pause_step_seek_and_loop(recorded):
         wait_until(lambda: run.status().bursts > 20)
 
 
+@pytest.mark.slow
 def test_a_session_that_is_being_written_replays_to_its_end(rig, tmp_path):
     writing = start(rig, bursts=40, output=tmp_path / "s.zarr")
     wait_until(lambda: writing.status().recorded_bursts)

@@ -71,7 +71,7 @@ def test_bursts_that_the_display_skips_are_filled_in_exactly(rig, tmp_path, monk
     assert all(np.array_equal(session.image(i), offline(session.burst(i))) for i in range(10))
 
 
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("faults", "flagged", "lost"),
     [
@@ -98,6 +98,7 @@ def test_a_hardware_counter_catches_a_loss_in_the_dark(mock_rig, record):
     assert session.record(2).order[0] == 1
 
 
+@pytest.mark.slow
 def test_lead_frames_are_dropped_without_a_flag(mock_rig, record):
     rig = mock_rig("camera.lead_frames = 1")
     session = record(rig, 2, dark_first_frame=True)
@@ -149,6 +150,7 @@ def test_a_fault_ends_the_run_with_the_light_off_and_the_data_kept(
     assert session.damage() == {}
 
 
+@pytest.mark.slow
 def test_a_silent_buffer_reset_is_counted_and_flagged(rig, calibration, tmp_path):
     rig.call("lab:wipe_three_frames_at", 32 + 40)  # the dark frames come first
     with start(rig, calibration=calibration, output=tmp_path / "s.zarr") as run:
@@ -276,6 +278,7 @@ def test_drift_from_the_calibration_is_measured_and_followed(rig, calibration, d
     assert quality_db(rig, session, 2) > 28
 
 
+@pytest.mark.slow
 def test_patterns_that_cannot_be_followed_ask_for_a_calibration(rig, calibration):
     Table(rig).scene = replace(Table(rig).scene, drift_px=20)
     run = start(rig, calibration=calibration, bursts=2)
@@ -283,6 +286,7 @@ def test_patterns_that_cannot_be_followed_ask_for_a_calibration(rig, calibration
     assert "calibrate again" in " ".join(status.warnings(run.latest))
 
 
+@pytest.mark.slow
 def test_the_mock_follows_its_stages_and_can_prerender(mock_rig, record):
     rig = mock_rig(Mode="prerendered")
     before = truth_of(rig, 0)

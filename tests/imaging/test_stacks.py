@@ -44,6 +44,7 @@ def test_a_stack_is_stored_raw_and_descattered(mock_rig, tmp_path, mode):
     assert score(stored[5], truth).psnr_db > score(raw[5] - 300.0, truth).psnr_db + 4
 
 
+@pytest.mark.slow
 def test_a_rig_without_a_dmd_records_stacks_unasked_and_refuses_patterns(tmp_path):
     lines = (DEVICE_CONFIGS / "mock.cfg").read_text().splitlines()
     config, plan = tmp_path / "plain.cfg", tmp_path / "plan.yaml"
@@ -59,6 +60,7 @@ def test_a_rig_without_a_dmd_records_stacks_unasked_and_refuses_patterns(tmp_pat
     assert open_session(tmp_path / name).raw[1].max() > 1000
 
 
+@pytest.mark.slow
 def test_each_stack_of_a_time_lapse_is_ready_before_the_next(mock_rig, tmp_path):
     text = "z_plan: {range: 2, step: 1}\ntime_plan: {interval: 600, loops: 2}"
     rig = mock_rig("stages.deeper = '-z'", **SHALLOW)
@@ -70,6 +72,7 @@ def test_each_stack_of_a_time_lapse_is_ready_before_the_next(mock_rig, tmp_path)
         assert len(open_session(tmp_path / "s.zarr").reconstruction) == 1
 
 
+@pytest.mark.slow
 def test_a_stack_that_was_cut_short_keeps_its_planes(mock_rig, tmp_path):
     with acquire(mock_rig(**SHALLOW), tmp_path, "z_plan: {range: 100, step: 1}") as run:
         wait_until(lambda: run.status().bursts >= 3)
@@ -78,6 +81,7 @@ def test_a_stack_that_was_cut_short_keeps_its_planes(mock_rig, tmp_path):
     assert not session.damage()
 
 
+@pytest.mark.slow
 def test_replaying_and_reprocessing_repeat_the_volume(tmp_path):
     (plan := tmp_path / "plan.yaml").write_text("z_plan: {range: 4, step: 1}")
     rig, path = small_profile(tmp_path, **SHALLOW), tmp_path / "s.zarr"
@@ -91,6 +95,7 @@ def test_replaying_and_reprocessing_repeat_the_volume(tmp_path):
         assert (copy.info.pixel_um, copy.info.step_um, copy.info.simulated) == (0.33, 1, True)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("extra", "text", "message"),
     [

@@ -186,6 +186,7 @@ def test_outputs_follow_python_a_schedule_and_the_recording_and_end_with_the_run
     assert seen("recording on") == []
 
 
+@pytest.mark.slow
 def test_trials_and_pulses_on_the_command_line(tmp_path):
     options = "--rig", small_profile(tmp_path, LINES), "--unpatterned", "--trigger", "camera"
     assert "is no pulse" in cli("live", *options, "--pulse", "stimulus,1", status=1).stderr
@@ -196,6 +197,7 @@ def test_trials_and_pulses_on_the_command_line(tmp_path):
     assert "150 bursts" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_manuals_example_and_profile_work(tmp_path, monkeypatch):
     page = (ROOT / "docs/synchronisation.md").read_text("utf-8")
     (lines,), (code,) = (

@@ -50,6 +50,7 @@ def test_live_stored_exported_and_replayed_times_agree(rig, tmp_path):
     assert replay.latest.source_burst == len(stored) - 1
 
 
+@pytest.mark.slow
 def test_an_event_lands_on_the_frame_that_was_being_exposed(mock_rig, tmp_path):
     rig, exposure_s = mock_rig(exposure_ms=200), 0.2
     with start(rig, pattern_count=8, bursts=3, output=tmp_path / "s.zarr") as run:
@@ -68,6 +69,7 @@ def test_an_event_lands_on_the_frame_that_was_being_exposed(mock_rig, tmp_path):
     assert [row["events"].split()[-1] for row in rows] == ["7", "8", "17"]
 
 
+@pytest.mark.slow
 def test_a_slow_readout_sets_the_time_scale_and_a_late_frame_keeps_its_time(mock_rig, tmp_path):
     rig = mock_rig("camera.readout_ms = 50", exposure_ms=50, ReadoutMs=50)
     faults = {"late_frames_s": {11: 0.08}}
@@ -83,6 +85,7 @@ def test_a_slow_readout_sets_the_time_scale_and_a_late_frame_keeps_its_time(mock
     assert record.time_s[3] - record.time_s[2] == pytest.approx(0.1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_hold_up_of_the_pc_leaves_no_gap_in_the_mock_cameras_times(mock_rig, tmp_path):
     rig, faults = mock_rig(exposure_ms=30), {"late_frames_s": {10: 0.15}}
     run = start(rig, faults=faults, pattern_count=8, bursts=3, output=tmp_path / "s.zarr")

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 
 from deep2live import analyse, open_session
 from deep2live.offline.export import export
@@ -18,6 +19,7 @@ def rows_of_events(path):
     return {row["events"].split()[-1]: index for index, row in enumerate(rows) if row["events"]}
 
 
+@pytest.mark.slow
 def test_an_event_in_a_pause_stands_in_the_nearest_row(rig, tmp_path):
     plan = "time_plan: {interval: 1, loops: 2}"
     session = recorded_by(start(rig, plan=plan, output=tmp_path / "s.zarr"))

@@ -85,6 +85,7 @@ def test_frames_that_matlab_left_transposed_give_the_right_image(tmp_path, shape
     assert np.array_equal(tifffile.imread(tmp_path / "out.tif")[1], expected)
 
 
+@pytest.mark.slow
 def test_a_stopped_recording_needs_no_option_and_floods_nothing(tmp_path):
     one = Acquisition("TZ", FRAMES.reshape(-1, 8, 16, 18), 8 * 9 + 3, 20, crashed=True)
     writers.micro_manager_stack(tmp_path, one)
@@ -118,6 +119,7 @@ def test_a_folder_that_is_merely_named_partial_is_left_alone(tmp_path, content):
     assert precious.read_text() == "precious"
 
 
+@pytest.mark.slow
 def test_a_damaged_session_gives_all_that_is_intact(recorded, tmp_path):
     expected = open_session(recorded).reconstruction[:, 0, 0]
     session = shutil.copytree(recorded, tmp_path / "s.zarr")
@@ -134,6 +136,7 @@ def test_a_damaged_session_gives_all_that_is_intact(recorded, tmp_path):
     assert np.array_equal(np.delete(images, lost, 0), np.delete(expected, lost, 0))
 
 
+@pytest.mark.slow
 def test_the_bursts_of_a_step_are_pooled_as_they_were_live(rig, tmp_path):
     plan = "z_plan: {range: 2, step: 2}\nbursts_per_step: 3"
     session = recorded_by(start(rig, plan=plan, output=tmp_path / "s.zarr"))

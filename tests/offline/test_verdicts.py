@@ -79,6 +79,7 @@ def test_a_fault_is_named_everywhere(rig, tmp_path, spoil, expected):
         ] * 2
 
 
+@pytest.mark.slow
 def test_the_command_line_gives_the_advice_and_the_uncertainty(recorded, tmp_path):
     session = open_session(recorded)
     flipped = session.calibration.patterns[:, ::-1] + session.calibration.dark
@@ -110,6 +111,7 @@ def test_the_command_line_gives_the_advice_and_the_uncertainty(recorded, tmp_pat
     assert "gives no uncertainty" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_z_stack_is_written_with_its_uncertainty(tmp_path):
     stack = np.random.default_rng(0).poisson(20, (6, 40, 56)).astype(np.uint16) + 100
     tifffile.imwrite(tmp_path / "stack.tif", stack)

@@ -92,6 +92,7 @@ def test_a_failure_leaves_no_output(stack, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["in.npy"]
 
 
+@pytest.mark.slow
 def test_a_session_that_lost_a_plane_gives_the_others(rig, tmp_path):
     plan = "z_plan: {range: 3, step: 1}"
     start(rig, plan=plan, pattern_count=1, output=tmp_path / "s.zarr").wait()

@@ -64,6 +64,7 @@ def test_each_frames_shift_is_found_in_an_awake_animal(kind):
     assert np.sqrt(((result.shifts_px - shot.shifts_px) ** 2).sum(axis=1).mean()) < 0.7
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("count", "gain_db"), [(8, 2), (16, 3), (32, 3)])
 def test_undoing_the_motion_restores_the_image(count, gain_db, monkeypatch):
     shots = [shot_of(kind, Life(motion_um=1.5), count=count) for kind in ("twigs", "beads")]
@@ -95,7 +96,7 @@ def test_frames_and_patterns_move_back_together(seed, shape):
     assert (product - expected)[:3].sum() == pytest.approx(0, abs=0.1 * float(expected[:3].sum()))
 
 
-@pytest.mark.slow_after(5)
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("depth_sl", [2, 4, 6])
 @pytest.mark.parametrize(
     ("kind", "life"),
@@ -125,6 +126,7 @@ def test_a_flashing_cell_is_not_taken_for_motion():
     assert abs(result.shifts_px).max() < 0.5
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("shift_px", [1, 3, 6.5, 11])
 def test_shifted_patterns_are_measured_and_followed(shift_px):
     life = Life(pattern_shift_um=shift_px * PIXEL_UM)

@@ -123,7 +123,7 @@ def test_doubling_the_light_doubles_the_output(cells):
     assert ratio == pytest.approx(2, rel=0.1)
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [0.2, 1.0])
 def test_one_cell_brightening_reads_as_that(cells, change):
     image, masks = cells

@@ -66,6 +66,7 @@ def test_saturation_is_seen_at_any_bit_depth_and_scale(reconstruct, full_scale):
     assert reconstruct.detailed(clipped / full_scale).trust is Trust.SATURATED
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize("turn", [np.flip, lambda a: a[..., ::-1], lambda a: a.swapaxes(1, 2)])
 @pytest.mark.parametrize(
     ("kind", "depth_sl", "photons"), [("dendrites", 2, None), ("cortex", 6, None), ("beads", 2, 5)]

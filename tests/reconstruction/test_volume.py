@@ -113,6 +113,7 @@ def test_cores_cover_a_stack_once_and_keep_their_margins(length, rule):
         assert core.stop == length or window.stop - core.stop >= margin
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 100])
 def test_an_outline_leaves_no_edge(reconstruct, offset):
     truth = specimen((20, 300, 250))

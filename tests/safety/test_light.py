@@ -43,7 +43,7 @@ def record(room, *options):
     return child
 
 
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_after(1)
 @posix_only
 @pytest.mark.parametrize(
     ("name", "options"),
@@ -199,6 +199,7 @@ def test_a_camera_that_hangs_while_calibrating(room):
     assert "does not respond" in room.output
 
 
+@pytest.mark.slow_after(1)
 @posix_only
 @pytest.mark.parametrize("fault", ["shutter fails", "shutter hangs"])
 def test_a_shutter_that_does_not_close_says_so_at_once(room, fault):
@@ -225,6 +226,7 @@ def test_a_rig_in_use_is_not_touched_and_doctor_applies_the_shutdown_preset(room
     assert (room.log, first.poll()) == (before, None)
 
 
+@pytest.mark.slow
 def test_a_pre_trigger_that_nobody_can_answer_is_refused(room):
     options = "--headless", "--pre-trigger=1", "--unpatterned"
     assert "could never start" in room.finished(

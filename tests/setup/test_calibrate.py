@@ -26,7 +26,7 @@ def in_python(rig, folder):
     start(rig, calibration=calibration, bursts=3, output=folder / "s.zarr").wait()
 
 
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("rotation_deg", "mirrored", "calibrate_and_record"),
     [(2, 0, in_python), (37, 1, by_commands), (-90, 1, in_python)],
@@ -62,6 +62,7 @@ def test_an_unknown_dmd_is_mapped_and_images_as_well_as_the_true_patterns(
     assert loss_db < 0.5
 
 
+@pytest.mark.slow
 def test_cells_are_sized_in_micrometres_at_the_sample(mock_rig):
     assert (
         calibrate.measure(
@@ -71,6 +72,7 @@ def test_cells_are_sized_in_micrometres_at_the_sample(mock_rig):
     )
 
 
+@pytest.mark.slow
 def test_a_dmd_that_starts_off_is_calibrated_in_the_true_order(mock_rig):
     rig = mock_rig()
     clean = calibrate.measure(rig).calibration
@@ -83,6 +85,7 @@ def test_a_dmd_that_starts_off_is_calibrated_in_the_true_order(mock_rig):
     )
 
 
+@pytest.mark.slow
 def test_a_pc_that_falls_behind_the_camera_still_averages_every_repeat(rig, monkeypatch):
     unhurried, numbers, add = calibrate.measure(rig, 4).calibration, [], PatternAverage.add
 
@@ -113,7 +116,7 @@ def test_a_large_sensor_that_is_lit_in_one_corner_is_averaged_in_the_true_order(
     assert average.transfer.counts_per_photon(multiplied=False) == pytest.approx(2, rel=0.03)
 
 
-@pytest.mark.slow_after(3)
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("photons", "faults", "message"),
     [(0, {}, "laser"), (1e6, {}, "saturated"), (500, {"dmd_unplugged": True}, "do not modulate")],

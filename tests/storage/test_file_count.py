@@ -58,6 +58,7 @@ def test_an_hour_makes_under_15000_files_in_every_mode(pattern_count):
             assert chunk_files(info, time_points) / hours < 14_900, info
 
 
+@pytest.mark.slow
 @given(
     pattern_count=st.sampled_from([1, 8, 24]),
     plane_count=st.sampled_from([1, 2, 5, 33]),

@@ -164,6 +164,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("foreseen", [True, False])
 def test_a_full_disk_stops_the_run_and_keeps_what_was_recorded(
     rig, small_disk, monkeypatch, foreseen
@@ -183,6 +184,7 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_recorded(
     assert (shutil.disk_usage(small_disk).free > 2**25) == foreseen
 
 
+@pytest.mark.slow
 def test_inspect_names_damage_and_it_never_reads_as_zeros(recorded, tmp_path):
     summary = json.loads(cli("inspect", recorded, "--json").stdout)
     assert (summary["bursts"], summary["complete"], summary["flagged"]) == (5, True, [2])
