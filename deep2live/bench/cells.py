@@ -1,9 +1,6 @@
 """How quickly cells are traced: live in every frame, and by `analyse`."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -11,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
+from deep2live.bench.memory import cost_of
 from deep2live.bench.mock_rig import cells_on_a_grid, load_rig
 from deep2live.bench.rows import Row
 from deep2live.clock import now_s
@@ -28,13 +26,12 @@ from deep2live.storage.calibration_file import save_calibration
 PIXEL_UM = 0.65
 
 
-def live_cells(folder: Path, side_px: int, counts: list[int], seconds: float) -> Iterator[Row]:
-    for count in counts:
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            delays_ms, share = live_delays_ms(Path(scratch) / "s.zarr", side_px, count, seconds)
-        note = f"Median {np.median(delays_ms):.1f} ms; {share:.1%} of the frames."
-        work = f"Frame to {count} cells, 99th percentile"
-        yield Row(work, float(np.percentile(delays_ms, 99)), "ms", note=note)
+def live_cells(folder: Path, side_px: int, count: int, seconds: float) -> Row:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        delays_ms, share = live_delays_ms(Path(scratch) / "s.zarr", side_px, count, seconds)
+    note = f"Median {np.median(delays_ms):.1f} ms; {share:.1%} of the frames."
+    work = f"Frame to {count} cells, 99th percentile"
+    return Row(work, float(np.percentile(delays_ms, 99)), "ms", note=note)
 
 
 def analysing(folder: Path, side_px: int, burst_count: int) -> Iterator[Row]:
@@ -84,8 +81,5 @@ def film_cortex(folder: Path, side_px: int, burst_count: int) -> None:
 def analyse_seconds(folder: Path, output: str) -> float:
     """Of the whole command, with its start-up."""
     words = f"analyse movie.tif --calibration calibration.zarr --pixel-um {PIXEL_UM} -o {output}"
-    command = [sys.executable, "-m", "deep2live", *words.split(), f"--frames-per-s={1 / FRAME_S}"]
-    start_s = time.perf_counter()
-    if subprocess.run(command, cwd=folder, capture_output=True).returncode:
-        raise RigError("`deep2live analyse` failed. Run it on a recording to see why.")
-    return time.perf_counter() - start_s
+    command = [*words.split(), f"--frames-per-s={1 / FRAME_S}"]
+    return cost_of(command, folder, memory_every_s=1).seconds  # looking often would slow it

@@ -1,8 +1,5 @@
 """Everything at once, in the real window: which frame rates hold, and how late the images are."""
 
-import multiprocessing
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -22,46 +19,38 @@ _STEP = 2**0.5
 _AS_IN_THE_WINDOW = Settings(every_frame=True)
 
 
-def frame_rates(
-    folder: Path, sides_px: list[int], seconds: float, most_trials: int
-) -> Iterator[Row]:
+def frame_rate(folder: Path, side_px: int, seconds: float, most_trials: int) -> Row:
     """Step up while the rate holds, or down until it does, and then try halfway between."""
-    for side in sides_px:
-        held: float | None = None
-        failed: float | None = None
-        note = "No higher rate was tried."
-        with load_rig(side) as rig:
-            preview = prepare(rig, _AS_IN_THE_WINDOW)
-            rate = float(_FIRST_FRAMES_PER_S[side])
-            for _ in range(most_trials):
-                trial = record_in_window(rig, preview, rate, CELL_COUNT, seconds, folder)
-                if trial.shortfall:
-                    failed, note = rate, f"At {rate:.0f}, {trial.shortfall}."
-                else:
-                    held = rate
-                if held and failed:
-                    rate = (held * failed) ** 0.5
-                else:
-                    rate *= _STEP if held else 1 / _STEP
-        work = f"Everything at once, {side} x {side}, {CELL_COUNT} cells"
-        yield Row(work, held, "frames/s", note=note)
+    held: float | None = None
+    failed: float | None = None
+    note = "No higher rate was tried."
+    with load_rig(side_px) as rig:
+        preview = prepare(rig, _AS_IN_THE_WINDOW)
+        rate = float(_FIRST_FRAMES_PER_S[side_px])
+        for _ in range(most_trials):
+            trial = record_in_window(rig, preview, rate, CELL_COUNT, seconds, folder)
+            if trial.shortfall:
+                failed, note = rate, f"At {rate:.0f}, {trial.shortfall}."
+            else:
+                held = rate
+            if held and failed:
+                rate = (held * failed) ** 0.5
+            else:
+                rate *= _STEP if held else 1 / _STEP
+    work = f"Everything at once, {side_px} x {side_px}, {CELL_COUNT} cells"
+    return Row(work, held, "frames/s", note=note)
 
 
-def image_delay(folder: Path, side_px: int, seconds: float) -> Iterator[Row]:
+def image_delay(folder: Path, side_px: int, seconds: float) -> Row:
     """At the usual frame rate, with everything at once."""
     with load_rig(side_px) as rig:
         preview = prepare(rig, _AS_IN_THE_WINDOW)
         trial = record_in_window(rig, preview, _USUAL_FRAMES_PER_S, CELL_COUNT, seconds, folder)
-    yield _delay_row(f"Last frame to image, {side_px} x {side_px}, {CELL_COUNT} cells", trial)
+    return _delay_row(f"Last frame to image, {side_px} x {side_px}, {CELL_COUNT} cells", trial)
 
 
-def large_camera(folder: Path, side_px: int, seconds: float) -> Iterator[Row]:
-    """In a new process, so that the memory is this run's alone."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        yield from process.submit(_large_camera_rows, folder, side_px, seconds).result()
-
-
-def _large_camera_rows(folder: Path, side_px: int, seconds: float) -> list[Row]:
+def large_camera(folder: Path, side_px: int, seconds: float) -> list[Row]:
+    """Recording in the window at an iXon 888's full rate."""
     with load_rig(side_px) as rig:
         preview = prepare(rig, _AS_IN_THE_WINDOW)  # this calibrates, which has a row of its own
         with PeakMemory(every_s=0.25) as peak:

@@ -34,7 +34,7 @@ class PeakMemory:
         children_mb: The most that the processes which it started held together.
     """
 
-    def __init__(self, pid: int | None = None, every_s: float = 0.05) -> None:
+    def __init__(self, pid: int | None = None, *, every_s: float) -> None:
         self.total_mb = self.own_mb = self.children_mb = 0.0
         self._process = psutil.Process(pid)
         self._every_s = every_s
@@ -76,14 +76,14 @@ class Cost:
     peak: PeakMemory
 
 
-def cost_of(words: Sequence[str], folder: Path) -> Cost:
+def cost_of(words: Sequence[str], folder: Path, memory_every_s: float = 0.05) -> Cost:
     """Run `deep2live` with these words in `folder`. If it fails, the error holds what it said."""
     command = [sys.executable, "-m", "deep2live", *words]
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start_s = time.perf_counter()
         with (
             subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as child,
-            PeakMemory(child.pid) as peak,
+            PeakMemory(child.pid, every_s=memory_every_s) as peak,
         ):
             child.wait()
             seconds = time.perf_counter() - start_s

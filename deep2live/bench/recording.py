@@ -3,7 +3,6 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,7 +61,7 @@ class Race:
         return bursts * self._first.pattern_count / (end_s - start_s)
 
 
-def recording(folder: Path, side_px: int, burst_count: int, rounds: int) -> Iterator[Row]:
+def recording(folder: Path, side_px: int, burst_count: int, rounds: int) -> list[Row]:
     """The MDA engine gets whichever of its back ends is quicker in a short trial."""
     backends = [
         name for name, module in _BACKENDS.items() if find_spec("ome_writers") and find_spec(module)
@@ -79,14 +78,15 @@ def recording(folder: Path, side_px: int, burst_count: int, rounds: int) -> Iter
         rates = [[way(burst_count) for way in ways] for _ in range(rounds)]
     ours, bare, *theirs = map(statistics.median, zip(*rates, strict=True))
     work = f"Recording {side_px} x {side_px}, order check on"
-    for (chunk, backend), rate in zip(rivals.items(), theirs, strict=True):
-        yield Row(work, ours, "frames/s", rate, f"MDA engine on {backend}, {chunk} per chunk.")
-    if not rivals:
-        yield Row(work, ours, "frames/s", note="The alternative needs the `bench` extra.")
-    yield Row(
+    rows = [
+        Row(work, ours, "frames/s", rate, f"MDA engine on {backend}, {chunk} per chunk.")
+        for (chunk, backend), rate in zip(rivals.items(), theirs, strict=True)
+    ] or [Row(work, ours, "frames/s", note="The alternative needs the `bench` extra.")]
+    limit = Row(
         "Its limit: the camera and the raw writes alone",
         bare,
         "frames/s",
         theirs[-1] if theirs else None,
         "No ring, order check, log or image.",
     )
+    return [*rows, limit]
