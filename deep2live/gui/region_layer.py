@@ -34,6 +34,8 @@ class RegionLayer(pg.GraphicsObject):  # type: ignore[misc]
         self._dragged: Roi | None = None  # what it would become
         self._is_sizing = False
         self.setZValue(10)
+        # Or every new image would have all of the outlines drawn again.
+        self.setCacheMode(self.CacheMode.DeviceCoordinateCache)
         view.addItem(self, ignoreBounds=True)
 
     def refresh(self) -> None:

@@ -77,15 +77,7 @@ def _after_pauses(places: Array) -> Array:
 
 
 def live_rows(analysis: LiveAnalysis) -> TraceRows:
-    """A region that was added later has a shorter trace, which ends where the others do."""
-    rois = analysis.rois
-    traces = [analysis.trace(roi) for roi in rois]
-    times_s = max(traces, key=len)[:, 0] if traces else np.empty(0)
-    values = np.full((len(traces), len(times_s)), np.nan, np.float32)
-    for row, trace in zip(values, traces, strict=True):
-        columns = np.searchsorted(times_s, trace[:, 0])
-        is_known = columns < len(times_s)  # an image may have come in between
-        row[columns[is_known]] = trace[is_known, 1]
+    rois, times_s, values = analysis.traces()
     return TraceRows(tuple(roi.name for roi in rois), times_s, values)
 
 

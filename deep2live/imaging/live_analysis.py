@@ -91,11 +91,16 @@ class LiveAnalysis:
                 self._by_burst.follow(rois)
                 self._by_frame.follow(rois)
 
-    def trace(self, roi: Roi) -> Array:
-        """Recent rows of (time in seconds, F): one per fitted frame, or else one per burst."""
+    def traces(self) -> tuple[tuple[Roi, ...], Array, Array]:
+        """The regions, recent times in seconds, and F (region, time), which is NaN if unknown.
+
+        There is a time for each fitted frame, or else for each burst.
+        """
         with self._lock:
-            rows = self._by_frame.of(roi) if self.trace_frames else ()
-            return np.asarray(rows) if len(rows) else self._by_burst.of(roi)
+            times_s, values = self._by_frame.samples()
+            if not (self.trace_frames and len(times_s)):
+                times_s, values = self._by_burst.samples()
+            return self.rois, times_s, values
 
     def add_frame(self, rois: tuple[Roi, ...], time_s: float, fluorescence: Array) -> None:
         """One frame's fit. It is dropped if `rois` have been replaced since."""

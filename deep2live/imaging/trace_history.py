@@ -37,13 +37,12 @@ class TraceHistory:
     def clear(self) -> None:
         self._times_s[:] = np.nan
 
-    def of(self, roi: Roi) -> Array:
-        """Rows of (time in seconds, F), the oldest first."""
-        if roi not in self._columns:
-            return np.empty((0, 2))
-        rows = np.column_stack([self._times_s, self._values[:, self._columns[roi]]])
-        rows = np.roll(rows, -self._next_row, axis=0)
-        return np.asarray(rows[np.isfinite(rows).all(axis=1)])
+    def samples(self) -> tuple[Array, Array]:
+        """The times at which any region is known, the oldest first, and F (region, time)."""
+        is_known = np.isfinite(self._times_s) & np.isfinite(self._values).any(axis=1)
+        rows = np.roll(np.arange(len(is_known)), -self._next_row)
+        rows = rows[is_known[rows]]
+        return self._times_s[rows], self._values[rows].T
 
 
 def _shape_of(roi: Roi) -> tuple[object, ...]:

@@ -42,7 +42,7 @@ def test_cells_found_in_a_preview_are_traced_live_and_stored_as_analyse_would(
         assert run.analysis.rois == (*cells, drawn)
         run.record(tmp_path / "s.zarr")
         wait_until(lambda: run.status().recorded_bursts >= 10)
-        assert len(run.analysis.trace(cells[0])) > 100
+        assert np.isfinite(run.analysis.traces()[2][0]).sum() > 100
     assert len(cells) >= 2
     assert samples[0].names == (*map(str, range(1, len(cells) + 1)), "mine")
 
