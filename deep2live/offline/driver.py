@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from pathlib import Path
 
 from deep2live.calibration.order import Verdict
@@ -149,12 +149,14 @@ def _make_images(
 ) -> int:
     """Fill a session for each part. Returns how many bursts were done beforehand."""
     total = sum(part.recording.burst_count for part in work.parts)
-    resumed_from = earlier = 0
+    resumed_from = earlier = furthest = 0
     for index, (part, folder) in enumerate(zip(work.parts, folders, strict=True)):
         count, span = part.recording.burst_count, work.method.span
 
         def report(done: int, earlier: int = earlier) -> None:
-            on_progress(earlier + done, total)
+            nonlocal furthest  # a stack is made first, and then stored in pieces
+            furthest = max(furthest, earlier + done)
+            on_progress(furthest, total)
 
         earlier += count
         if (folder / "zarr.json").exists() and open_session(folder).info.complete:
@@ -171,7 +173,7 @@ def _make_images(
                 done = _on_threads(part, work.threads, blocks, stack)
             else:
                 done = _in_turn(part, blocks, report)
-            _store(done, part, writer, report)
+            _store(_batches(done, span), part, writer, report)
         part.annotate(open_session(folder))
         lost = _lost(part.recording, open_session(folder))
         writer.close(image_error=f"The frames of bursts {ranges(lost)} are lost." if lost else None)
@@ -192,10 +194,21 @@ def _blocks(bursts: range, span: int) -> Iterator[range]:
     return (bursts[start : start + size] for start in range(0, len(bursts), size))
 
 
+def _batches(done: Iterator[Done], span: int) -> Iterator[tuple[Done, ...]]:
+    """None reaches into the next stack, so each stack is stored before the next is begun."""
+    length = span if span > 1 else _BLOCK_BURSTS
+    for first in done:
+        yield from batched(chain([first], islice(done, length - 1)), _BLOCK_BURSTS, strict=False)
+
+
 def _store(
-    done: Iterator[Done], part: Part, writer: SessionWriter, report: Callable[[int], None]
+    batches: Iterator[tuple[Done, ...]],
+    part: Part,
+    writer: SessionWriter,
+    report: Callable[[int], None],
 ) -> None:
-    while batch := [part.confirm(item) for item in islice(done, _BLOCK_BURSTS)]:
+    for made in batches:
+        batch = [part.confirm(item) for item in made]
         if fresh := [item.record for item in batch if item.image.burst >= writer.appended_count]:
             writer.append(fresh)
             writer.catch_up()

@@ -74,6 +74,13 @@ def test_an_interrupted_volume_resumes_after_its_last_whole_stack(stack, tmp_pat
     assert np.array_equal(open_session(output).reconstruction[:, 0], expected)
 
 
+def test_the_progress_through_deep_stacks_never_goes_back(stack, tmp_path):
+    np.save(tmp_path / "in.npy", np.stack([np.concatenate([stack, stack])] * 2))
+    job, counts = StackJob(tmp_path / "in.npy", plane_axis=1), []
+    carry_out(job, tmp_path / "out.zarr", on_progress=lambda done, _: counts.append(done))
+    assert (counts, counts[-1]) == (sorted(counts), 24)
+
+
 def test_the_command_says_what_it_assumed_and_overwrites_nothing(stack, tmp_path):
     tifffile.imwrite(source := tmp_path / "in.tif", stack)
     arguments = "volume", source, "-o", tmp_path / "out.tif", "--step-um", -2, "--depth-um", 50
