@@ -1,5 +1,6 @@
 """Sharing a few milliseconds of compiled work with a second thread."""
 
+import threading
 from collections.abc import Callable
 
 from deep2live.arrays import Array
@@ -9,9 +10,21 @@ _WORTH_A_THREAD = 2**18  # elements; with fewer, waking one would cost more than
 _helpers = Workers(thread_name_prefix="second-core")
 
 
+class _ThisThread(threading.local):
+    works_alone = False
+
+
+_this_thread = _ThisThread()
+
+
+def work_alone() -> None:
+    """From now on, the calling thread takes no help. That is quicker when every core is busy."""
+    _this_thread.works_alone = True
+
+
 def together(first: Callable[[], object], second: Callable[[], object], size: int) -> None:
     """Do two jobs that release the GIL. `size` is about how many elements they work through."""
-    if size < _WORTH_A_THREAD:
+    if size < _WORTH_A_THREAD or _this_thread.works_alone:
         first()
         second()
         return
