@@ -104,5 +104,9 @@ class Ring:
             self.checking_ended = True
             self.changed.notify_all()
 
+    def free(self) -> None:
+        """Give the memory back once all have read. A finished run may be kept for a long time."""
+        self.frames = SharedFrames(1, self.burst_length, (1, 1))
+
     def _publish_holds(self) -> None:
         self.frames.hold_from(min((hold.burst for hold in self._holds), default=None))

@@ -7,15 +7,17 @@ from collections.abc import Callable, Iterator
 from deep2live.clock import now_s
 
 _BACKLOG = 4  # a closed loop wants the present, so older items are dropped
+_UNASKED_BYTES = 2**26  # kept for a loop that has not begun, and may never
 _LAST_ITEM_S = 0.1  # how long a subscriber has to take the last item of a run
 _RETURN_S = 2.0  # how long the end of a run waits for a call that is under way
 
 
 class Inbox[Item]:
-    """The newest items, for one reader."""
+    """The newest items, for one reader. Until that begins, fewer of large ones are kept."""
 
-    def __init__(self, backlog: int = _BACKLOG) -> None:
-        self._items: deque[Item] = deque(maxlen=backlog)
+    def __init__(self, backlog: int = _BACKLOG, item_bytes: int = 1) -> None:
+        self._backlog = backlog
+        self._items: deque[Item] = deque(maxlen=min(backlog, max(_UNASKED_BYTES // item_bytes, 1)))
         self._changed = threading.Condition()
         self._ended = False
 
@@ -30,6 +32,8 @@ class Inbox[Item]:
             self._changed.notify()
 
     def __iter__(self) -> Iterator[Item]:
+        with self._changed:
+            self._items = deque(self._items, self._backlog)
         while True:
             with self._changed:
                 while not (self._items or self._ended):

@@ -34,7 +34,7 @@ class Supervisor:
         self.warning = ""
         self._warned: set[str] = set()
         self.done = threading.Event()
-        self.inbox = Inbox[LiveImage]()
+        self.inbox = Inbox[LiveImage](item_bytes=prepared.extent.burst_bytes)
         self.subscribers = Subscribers[LiveImage](self._note_failed_subscriber)
         self.limits = Limits(prepared)
         self._rate = RateMeter()
@@ -188,6 +188,7 @@ class Supervisor:
             self.subscribers.end()
             image_error = self.recordings.await_closing()
             self.error = self.error or image_error
+            self.ring.free()
             self.subscribers.await_return()
             self.journal.note(f"Ended: {self.status()}")
         finally:

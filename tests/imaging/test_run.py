@@ -1,4 +1,5 @@
 import time
+import weakref
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,7 @@ from deep2live.hardware.state import CameraChange
 from deep2live.imaging import ring, status
 from deep2live.imaging.preparation import prepare
 from deep2live.imaging.settings import Settings
+from deep2live.imaging.subscribers import Inbox
 from deep2live.reconstruction.reconstructor import SlidingBurst
 from deep2live.simulation.evaluation import score
 from deep2live.storage.session_writer import SessionWriter
@@ -294,3 +296,24 @@ def test_the_mock_follows_its_stages_and_can_prerender(mock_rig, record):
     session = record(rig, 2)
     assert score(session.image(0)[:, :-10], before[:, 10:]).psnr_db > 27
     assert np.array_equal(session.burst(0), session.burst(1))
+
+
+def test_a_finished_run_that_is_kept_does_not_keep_its_buffer(rig, tmp_path):
+    with start(rig, output=tmp_path / "s.zarr") as run:
+        buffer = weakref.ref(run._ring.frames)
+        wait_until(lambda: run.status().recorded_bursts)
+    wait_until(lambda: buffer() is None)
+    assert run.status().buffer_fill == 0
+    assert run.latest.frames.any()
+
+
+def test_large_images_are_kept_for_a_loop_only_once_it_has_begun():
+    inbox = Inbox[int](item_bytes=32 * 1024 * 1024 * 2)
+    for number in range(3):
+        inbox.put(number)
+    loop = iter(inbox)
+    assert next(loop) == 2
+    for number in range(3, 9):
+        inbox.put(number)
+    inbox.end()
+    assert list(loop) == [5, 6, 7, 8]
