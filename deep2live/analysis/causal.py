@@ -62,7 +62,7 @@ class CausalFit:
         unmixer = Unmixer.learn(fit.overlaps(), fit.kinds, evidence.astype(np.float64))
         self._filter = CausalFilter(unmixer)
         self._units = np.where([len(own) for own in regions.pixels], fit.units, np.nan)
-        traces = np.array([self._fluorescence(row, 1) for row in evidence])
+        traces = self._fluorescence(evidence)
         dark = dark_level(learnt.result.image)
         self.resting = np.array([resting_level(trace, dark) for trace in traces.T])
         self._shift_px = np.zeros(2)
@@ -81,10 +81,7 @@ class CausalFit:
         shifts_px = self._follow(Frames(sites, locator.in_tissue(order, patterns), locator.layout))
         whole_px = np.rint(shifts_px)
         moved = learnt.front_end.moved_back(frames, learnt.dark, order, whole_px, patterns.shift_px)
-        first, *later = self._fit.evidence(moved, whole_px)
-        rows = [self._fluorescence(first, 1 + skipped_frames)]
-        rows += [self._fluorescence(evidence, 1) for evidence in later]
-        return np.array(rows), shifts_px
+        return self._fluorescence(self._fit.evidence(moved, whole_px), skipped_frames), shifts_px
 
     def _follow(self, frames: Frames) -> Array:
         tracker = self._learnt.aligner.tracker
@@ -98,6 +95,6 @@ class CausalFit:
         self._shift_px = shifts_px[-1]
         return shifts_px
 
-    def _fluorescence(self, evidence: Array, frames_since_last: float) -> Array:
-        terms = self._filter.step(evidence, frames_since_last)
+    def _fluorescence(self, evidence: Array, skipped_frames: int = 0) -> Array:
+        terms = self._filter.step(evidence, skipped_frames)
         return np.asarray(self._fit.resting + self._units * terms)

@@ -98,16 +98,18 @@ class CausalFilter:
             slow = slow - strengths * share * with_slow**2
         self._activity_gains, self._drift_gains = share * with_fast, share * with_slow
 
-    def step(self, evidence: Array, frames_since_last: float = 1) -> Array:
-        """Each cell's term, given one more frame's evidence."""
-        self._activity *= self._decay**frames_since_last
+    def step(self, evidence: Array, skipped_frames: int = 0) -> Array:
+        """Each cell's term (frame, cell), given the evidence (frame, term) of the next frames."""
+        self._activity *= self._decay**skipped_frames
         # Not by BLAS, whose threads would spin on after every frame.
-        seen = np.einsum("mt,t->m", self._from_evidence, evidence)
-        surprise = seen - self._strengths * (self._activity + self._drift)
-        self._activity += self._activity_gains * surprise
-        self._drift += self._drift_gains * surprise
-        modes = (self._activity + self._drift).astype(np.float32)
-        return np.asarray(np.einsum("cm,m->c", self._to_cells, modes))
+        modes = np.einsum("mt,ft->fm", self._from_evidence, evidence)
+        for row in modes:
+            self._activity *= self._decay
+            surprise = row - self._strengths * (self._activity + self._drift)
+            self._activity += self._activity_gains * surprise
+            self._drift += self._drift_gains * surprise
+            row[:] = self._activity + self._drift
+        return np.asarray(np.einsum("cm,fm->fc", self._to_cells, modes))
 
 
 def _against_misfit(overlaps: Array, evidence: Array) -> Array:

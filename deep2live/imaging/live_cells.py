@@ -13,6 +13,7 @@ from deep2live.analysis.motion import Shift
 from deep2live.analysis.regions import MAX_REGIONS, Regions
 from deep2live.analysis.traces import Roi
 from deep2live.arrays import Array
+from deep2live.clock import now_s
 from deep2live.errors import InputError
 from deep2live.imaging.live_analysis import LiveAnalysis
 from deep2live.imaging.prepared import Prepared
@@ -27,6 +28,7 @@ _LOOK_EVERY_S = 0.1
 _BACKLOG_FRAMES = 16
 _BACKLOG_S = 0.3
 _LONGEST_LEARNING_S = 20
+_GATHER_S = 0.02  # for the frames of a camera that is quicker than a fit of one frame
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,8 @@ class LiveCells:
         self._prepared = prepared
         self._analysis = analysis
         self._warn = warn
-        frame_s = prepared.extent.burst_s / prepared.pattern_count
-        self._backlog_frames = max(int(_BACKLOG_S / frame_s), _BACKLOG_FRAMES)
+        self._frame_s = prepared.extent.burst_s / prepared.pattern_count
+        self._backlog_frames = max(int(_BACKLOG_S / self._frame_s), _BACKLOG_FRAMES)
         self.subscribers = Subscribers[FrameSample](on_failed_subscriber, self._backlog_frames)
         self.traced_frames = self.untraced_frames = 0
         self._fitted: _Fitted | None = None
@@ -138,12 +140,16 @@ class LiveCells:
             burst_end = (first // ring.burst_length + 1) * ring.burst_length
             frames = range(first, min(end, burst_end))
             if analysis.trace_frames and fitted.field_number == analysis.field_number:
+                began_s = now_s()
                 samples = self._samples(fitted, frames, first - due)
                 for sample in samples:
                     self.subscribers.put(sample)
                     analysis.add_frame(fitted.rois, sample.time_s, sample.fluorescence)
                 self.traced_frames += len(samples)
                 self.untraced_frames += first - due
+                # Small fits, one after the other, would keep the GIL from the images.
+                if frames.stop == end and (took_s := now_s() - began_s) > self._frame_s:
+                    self._ended.wait(min(2 * took_s, _GATHER_S))
             due = frames.stop
 
     def _samples(self, fitted: _Fitted, frames: range, skipped_frames: int) -> list[FrameSample]:
