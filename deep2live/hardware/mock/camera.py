@@ -219,6 +219,7 @@ class MockCamera(CameraDevice):
         frame = self._read_out(photons[y : y + height, x : x + width])
         if prerendered:
             self._rendered[id(mirrors)] = mirrors, frame
+            table.imager.forget(mirrors)
         return frame
 
     def _read_out(self, photons: Array) -> Counts:

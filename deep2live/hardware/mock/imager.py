@@ -176,6 +176,10 @@ class Imager:
         laser = 1 + self.scene.flicker * self._rng.standard_normal()
         return np.asarray(prepared * np.float32(exposure_ms * laser))
 
+    def forget(self, mirrors: Mirrors) -> None:
+        """Free what was prepared for mirrors that will not be asked for again soon."""
+        self._seen.pop(id(mirrors), None)
+
     @cached_property
     def _tissue(self) -> LivingSpecimen:
         scene = self.scene
