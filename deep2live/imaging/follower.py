@@ -22,6 +22,8 @@ _TOO_SLOW_TO_SLIDE_S = 0.1
 _SLIDE_MARGIN = 1.5  # on the time that an image between bursts is expected to take
 _STALE_S = 0.3  # a burst that has waited longer is skipped for a newer one
 _OVERLOADED_REFRESH_S = 0.1
+_PRESSED_REFRESH_S = 0.4
+_PRESSED_FILL = 0.1  # of the ring: the recorder is falling behind
 _RECENT_IMAGES = 9
 
 
@@ -107,8 +109,7 @@ class Follower:
             try:
                 if ring.checked_count > self._next_burst:
                     self._take_burst(self._oldest_fresh_burst())
-                    # When bursts are skipped in any case, the recorder needs the time more.
-                    refresh_s = _OVERLOADED_REFRESH_S if self._is_overloaded() else 0
+                    refresh_s = self._burst_refresh_s()
                 elif ring.checking_ended:
                     return
                 else:
@@ -126,6 +127,13 @@ class Follower:
                 self._held = None  # leave the time to the next whole burst
             if took_s < refresh_s:
                 time.sleep(refresh_s - took_s)
+
+    def _burst_refresh_s(self) -> float:
+        """When bursts are skipped in any case, the recorder needs the time more."""
+        if not self._is_overloaded():
+            return 0
+        is_pressed = self._ring.frames.fill > _PRESSED_FILL
+        return _PRESSED_REFRESH_S if is_pressed else _OVERLOADED_REFRESH_S
 
     def _is_overloaded(self) -> bool:
         """Whether an image usually takes longer than a burst lasts."""

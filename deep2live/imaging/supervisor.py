@@ -1,10 +1,11 @@
 """The threads of one run, from their start to the end of the last, and its faults."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable
 
-from deep2live import windows
+from deep2live import two_cores, windows
 from deep2live.clock import now_s
 from deep2live.errors import ImageError, RigError, ShutterError
 from deep2live.imaging.checker import Checker
@@ -20,6 +21,7 @@ from deep2live.imaging.status import RateMeter, Status, pattern_drift_px
 from deep2live.imaging.subscribers import Inbox, Subscribers
 
 _TICK_S = 0.05
+_CROWDING_BURST_S = 0.3  # with shorter bursts, the threads of a run fill two cores by themselves
 
 
 class Supervisor:
@@ -132,7 +134,11 @@ class Supervisor:
             self.recordings.offer(image)
 
     def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        burst_s = self._prepared.extent.burst_s
+
         def guarded() -> None:
+            if (os.process_cpu_count() or 1) <= 2 and burst_s < _CROWDING_BURST_S:
+                two_cores.work_alone()
             try:
                 work()
             except Exception as error:
