@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import tensorstore as ts
 
+from deep2live.calibration.calibration import Calibration
+from deep2live.calibration.order import PatternMatcher
 from deep2live.clock import now_s
 from deep2live.hardware.devices import Devices
 from deep2live.hardware.mock.table import OpticalTable
@@ -16,7 +18,9 @@ from deep2live.hardware.series import POLL_S
 from deep2live.storage.zarr_io import GrowingArray, array_metadata
 
 _BACKLOG_FRAMES = 256
-_BACKLOG_BURSTS = 128
+# Two of the recorder's batches and a little more. With a long backlog the camera would end early,
+# and none of its work would overlap the last writes, as it does in a long recording.
+_BACKLOG_BURSTS = 40
 _WRITES_AT_ONCE = 16
 
 
@@ -54,16 +58,25 @@ def record_with_mda(
 
 
 def write_bare(
-    devices: Devices, ticket: int, burst_length: int, frame_count: int, output: Path
+    devices: Devices,
+    ticket: int,
+    burst_length: int,
+    checked_by: Calibration | None,
+    frame_count: int,
+    output: Path,
 ) -> float:
     """Only read the camera and write a session's raw chunks. Returns when all were on disk.
 
-    There is no ring, check, log or image, and nothing that a crash would leave readable.
+    There is no ring, log or image, and nothing that a crash would leave readable. With a
+    calibration, each burst is also matched with the patterns, which is most of the order check.
     """
     core, burst_shape = devices.bare_core, (burst_length, *devices.camera.shape)
     axes = dict(zip("tcyx", (0, *burst_shape), strict=True))
     raw = GrowingArray(output, array_metadata(axes, (1, *burst_shape), "uint16")).data
     buffers = np.ones((_WRITES_AT_ONCE, *burst_shape), np.uint16)
+    matcher = checked_by and PatternMatcher(checked_by)
+    if matcher:
+        matcher.weigh(buffers[0])  # loads its kernels
     writes: deque[ts.WriteFutures] = deque()
     with _patterned_light(devices, ticket):
         core.startSequenceAcquisition(frame_count, 0, True)
@@ -76,6 +89,8 @@ def write_bare(
                     time.sleep(POLL_S)
                 frame[:] = core.popNextImage()
             writes.append(raw[index].write(burst, can_reference_source_data_indefinitely=True))
+            if matcher:
+                matcher.weigh(burst)
         for write in writes:
             write.result()
         return now_s()

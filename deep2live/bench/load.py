@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from deep2live.bench.memory import PeakMemory
-from deep2live.bench.mock_rig import load_rig
+from deep2live.bench.mock_rig import load_rig, set_frame_rate
 from deep2live.bench.rows import Row
 from deep2live.bench.trial import Trial, record_in_window
 from deep2live.imaging.preparation import prepare
@@ -28,7 +28,9 @@ def frame_rate(folder: Path, side_px: int, seconds: float, most_trials: int) -> 
         preview = prepare(rig, _AS_IN_THE_WINDOW)
         rate = float(_FIRST_FRAMES_PER_S[side_px])
         for _ in range(most_trials):
-            trial = record_in_window(rig, preview, rate, CELL_COUNT, seconds, folder)
+            trial = record_in_window(
+                rig, preview, rate, CELL_COUNT, seconds, folder, ends_at_shortfall=True
+            )
             if trial.shortfall:
                 failed, note = rate, f"At {rate:.0f}, {trial.shortfall}."
             else:
@@ -52,21 +54,28 @@ def image_delay(folder: Path, side_px: int, seconds: float) -> Row:
 def large_camera(folder: Path, side_px: int, seconds: float) -> list[Row]:
     """Recording in the window at an iXon 888's full rate."""
     with load_rig(side_px) as rig:
+        set_frame_rate(rig, IXON_888_FRAMES_PER_S)  # or the trial would load a second network
         preview = prepare(rig, _AS_IN_THE_WINDOW)  # this calibrates, which has a row of its own
-        with PeakMemory(every_s=0.25) as peak:
+        with PeakMemory(every_s=0.4) as peak:
             trial = record_in_window(rig, preview, IXON_888_FRAMES_PER_S, 0, seconds, folder)
     work = f"{side_px} x {side_px} at {IXON_888_FRAMES_PER_S} frames/s"
     shown, taken = len(trial.shown_bursts.intersection(trial.bursts)), len(trial.bursts)
-    note = f"{shown} of {taken}" + (f", until {trial.shortfall}." if trial.shortfall else ".")
+    note = f"{shown} of {taken}.{_caveat(trial)}"
+    ring_mb = preview.ring_bursts * preview.extent.burst_bytes / 1e6
+    shares = f"All processes, with the simulator and the {ring_mb:.0f} MB buffer."
     return [
         Row(f"{work}, bursts shown", 100 * shown / taken if taken else None, "%", note=note),
         _delay_row(f"{work}, last frame to image", trial),
-        Row(f"{work}, peak memory", peak.total_mb, "MB", note="All processes, with the ring."),
+        Row(f"{work}, peak memory", peak.total_mb, "MB", note=shares),
     ]
 
 
 def _delay_row(work: str, trial: Trial) -> Row:
-    if trial.shortfall or not trial.delays_ms:
-        return Row(work, None, "ms", note=f"It did not hold: {trial.shortfall or 'no image came'}.")
+    if not trial.delays_ms:
+        return Row(work, None, "ms", note=f"No image came.{_caveat(trial)}")
     note = f"The median of {len(trial.delays_ms)} bursts; at most {max(trial.delays_ms):.0f} ms."
-    return Row(work, float(np.median(trial.delays_ms)), "ms", note=note)
+    return Row(work, float(np.median(trial.delays_ms)), "ms", note=note + _caveat(trial))
+
+
+def _caveat(trial: Trial) -> str:
+    return f" It did not all hold: {trial.shortfall}." if trial.shortfall else ""

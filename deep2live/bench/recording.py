@@ -33,9 +33,15 @@ class Race:
         self._first = prepare(rig, Settings(method="mean", bursts=1))
         set_frame_rate(rig, 1e5)
         rig.call(f"{_IN_RIG}make_camera_wait")
-        Run(prepare(rig, self._first.settings, self._first)).wait()  # renders the frames
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        """The mock draws its frames anew after a fresh dark frame, and that must not be timed."""
+        self._first = prepare(self._rig, self._first.settings, self._first)
+        Run(self._first).wait()
 
     def ours(self, bursts: int) -> float:
+        self._warm_up()
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             settings = self._first.settings.but(bursts=bursts, output=Path(scratch) / _NAME)
             with Run(prepare(self._rig, settings, self._first)) as run:
@@ -48,7 +54,11 @@ class Race:
         return self._in_rig(bursts, "record_with_mda", backend, chunk_frames)
 
     def bare(self, bursts: int) -> float:
-        return self._in_rig(bursts, "write_bare", self._first.pattern_count)
+        return self._in_rig(bursts, "write_bare", self._first.pattern_count, None)
+
+    def bare_and_checked(self, bursts: int) -> float:
+        calibration = self._first.reconstructor.calibration
+        return self._in_rig(bursts, "write_bare", self._first.pattern_count, calibration)
 
     def _in_rig(self, bursts: int, function: str, *options: object) -> float:
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
@@ -73,20 +83,18 @@ def recording(folder: Path, side_px: int, burst_count: int, rounds: int) -> list
             chunk: max(backends, key=partial(race.mda, trial_bursts, chunk_frames=chunk))
             for chunk in (_CHUNK_FRAMES if backends else ())
         }
-        ways = [race.ours, race.bare]
+        ways = [race.ours, race.bare, race.bare_and_checked]
         ways += [partial(race.mda, backend=name, chunk_frames=c) for c, name in rivals.items()]
         rates = [[way(burst_count) for way in ways] for _ in range(rounds)]
-    ours, bare, *theirs = map(statistics.median, zip(*rates, strict=True))
+    ours, bare, checked, *theirs = map(statistics.median, zip(*rates, strict=True))
     work = f"Recording {side_px} x {side_px}, order check on"
     rows = [
         Row(work, ours, "frames/s", rate, f"MDA engine on {backend}, {chunk} per chunk.")
         for (chunk, backend), rate in zip(rivals.items(), theirs, strict=True)
     ] or [Row(work, ours, "frames/s", note="The alternative needs the `bench` extra.")]
-    limit = Row(
-        "Its limit: the camera and the raw writes alone",
-        bare,
-        "frames/s",
-        theirs[-1] if theirs else None,
-        "No ring, order check, log or image.",
-    )
-    return [*rows, limit]
+    limits = {
+        "Its limit: the camera and the raw writes alone": (bare, "No buffer, check, log or image."),
+        "The same with the order check": (checked, "No buffer, log or image."),
+    }
+    best = theirs[-1] if theirs else None
+    return rows + [Row(name, rate, "frames/s", best, note) for name, (rate, note) in limits.items()]

@@ -16,9 +16,10 @@ from deep2live.imaging.prepared import Prepared
 from deep2live.imaging.run import Run
 from deep2live.imaging.status import Status
 
-_SETTLING_S = 0.5
+_SETTLING_S = 1.0  # learning the cells overloads the display, which then rests for some images
 _LONGEST_START_S = 60
 _DISK_LAG_LIMIT_S = 1.0
+_CAMERA_LAG_LIMIT_S = 0.2
 
 
 @dataclass
@@ -39,12 +40,19 @@ class Trial:
 
 
 def record_in_window(
-    rig: Rig, preview: Prepared, frames_per_s: float, cell_count: int, seconds: float, folder: Path
+    rig: Rig,
+    preview: Prepared,
+    frames_per_s: float,
+    cell_count: int,
+    seconds: float,
+    folder: Path,
+    *,
+    ends_at_shortfall: bool = False,
 ) -> Trial:
     """Acquire, check, record, reconstruct and display, and trace the cells in every frame."""
     set_frame_rate(rig, frames_per_s)
     cells = cells_on_a_grid(preview.camera.shape[0], cell_count)
-    watcher = _Watcher(frames_per_s, seconds)
+    watcher = _Watcher(seconds, ends_at_shortfall)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         settings = preview.settings.but(output=Path(scratch) / "bench.zarr")
         analysis = LiveAnalysis(cells, trace_frames=bool(cells))
@@ -58,10 +66,10 @@ def record_in_window(
 class _Watcher:
     """Waits until the cells are traced, judges the run for `seconds`, and stops it."""
 
-    def __init__(self, frames_per_s: float, seconds: float) -> None:
+    def __init__(self, seconds: float, ends_at_shortfall: bool) -> None:
         self.trial = Trial()
-        self._frames_per_s = frames_per_s
         self._seconds = seconds
+        self._ends_at_shortfall = ends_at_shortfall
         self._start_s = now_s() + _LONGEST_START_S
         self._first: Status | None = None
 
@@ -75,13 +83,15 @@ class _Watcher:
                 self._start_s = min(self._start_s, now_s() + _SETTLING_S)
             if now_s() < self._start_s:
                 return
-            self._first = status
+            self._first, self._start_s = status, now_s()
             run.subscribe(self._note_image)
         if shown is not None:
             self.trial.shown_bursts.add(shown.burst)
             self.trial.bursts = range(self._first.bursts, shown.burst + 1)
-        self.trial.shortfall = self._shortfall(run, status) if is_ready else "it did not start"
-        if self.trial.shortfall or now_s() > self._start_s + self._seconds:
+        if not self.trial.shortfall:
+            self.trial.shortfall = self._shortfall(run, status) if is_ready else "it did not start"
+        is_decided = self.trial.shortfall and self._ends_at_shortfall
+        if is_decided or now_s() > self._start_s + self._seconds:
             run.analysis.trace_frames = False  # or the session would be analysed afterwards
             run.stop()
 
@@ -92,11 +102,13 @@ class _Watcher:
     def _shortfall(self, run: Run, status: Status) -> str:
         assert self._first is not None
         unwritten_s = (status.bursts - status.recorded_bursts - 1) * run.prepared.extent.burst_s
+        # Over the whole trial, since the first burst is slow to draw and frames come in gusts.
+        due_bursts = (now_s() - self._start_s - _CAMERA_LAG_LIMIT_S) / run.prepared.extent.burst_s
         faults = {
             "a frame was lost": status.lost_frames > 0,
             "a burst was skipped": status.skipped_bursts > self._first.skipped_bursts,
             "a frame was not traced": status.untraced_frames > self._first.untraced_frames,
             "the disk fell behind": unwritten_s > _DISK_LAG_LIMIT_S,
-            "the camera fell behind": status.frames_per_s < 0.95 * self._frames_per_s,
+            "the camera fell behind": status.bursts - self._first.bursts + 1 < due_bursts,
         }
         return next((fault for fault, is_so in faults.items() if is_so), "")
