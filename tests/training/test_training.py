@@ -35,6 +35,15 @@ from deep2live.training.recipe import Recipe  # noqa: E402
 from deep2live.training.simulators import Simulators  # noqa: E402
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Beside another test, torch's threads would spend their time waiting for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 def maps_of(front_end, burst):
     return features(front_end, front_end.follow(front_end.survey(burst, np.arange(32)))).maps
 
