@@ -15,7 +15,7 @@ from hypothesis import settings
 from deep2live.hardware.rig import Rig
 from deep2live.simulation.experiment import Experiment
 
-from helpers import Table, recorded_by, small_profile, start
+from helpers import THOROUGH, Table, recorded_by, small_profile, start
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -25,18 +25,27 @@ def pytest_configure(config):
     """Plain `pytest` leaves the slow tests out. With a path, such as `tests`, it runs them too."""
     config.addinivalue_line("markers", "slow: a longer test of a feature that a quick one covers")
     config.addinivalue_line("markers", "slow_after(count): the cases after that many are slow")
+    config.addinivalue_line("markers", "thorough_after(count): later cases need DEEP2LIVE_THOROUGH")
     if config.args_source is config.ArgsSource.TESTPATHS and not config.option.markexpr:
         config.option.markexpr = "not slow"
 
 
-@pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items):
+def later_cases(items, marker_name):
+    """Those that come after the number of a test's cases that its marker states."""
     cases_seen = Counter()
     for item in items:
-        if marker := item.get_closest_marker("slow_after"):
+        if marker := item.get_closest_marker(marker_name):
             cases_seen[item.function] += 1
             if cases_seen[item.function] > marker.args[0]:
-                item.add_marker("slow")
+                yield item
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in later_cases(items, "slow_after"):
+        item.add_marker("slow")
+    for item in later_cases(items, "thorough_after"):
+        item.add_marker(pytest.mark.skipif(not THOROUGH, reason="set DEEP2LIVE_THOROUGH to 1"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -74,6 +74,7 @@ def test_traces_hold_in_an_awake_animal(mock_rig, record):
 
 
 @pytest.mark.slow_after(1)
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize("specimen", ["dendrites", "somata", "vessels"])
 def test_motion_is_corrected_and_the_raw_data_untouched(mock_rig, tmp_path, specimen):
     rig = mock_rig(Specimen=specimen, SensorSize="256x256", exposure_ms=8)

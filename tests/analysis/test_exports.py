@@ -40,6 +40,7 @@ def mouse(tmp_path_factory):
 
 
 @pytest.mark.slow_after(1)
+@pytest.mark.thorough_after(2)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize(("has_about", "raw"), [(True, True), (False, True), (True, False)])
 def test_nwb_holds_the_cells_and_passes_dandis_rules(mouse, tmp_path, has_about, raw):

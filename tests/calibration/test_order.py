@@ -122,6 +122,7 @@ def test_clean_bursts_raise_no_flag(life):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough_after(1)
 @still_and_awake
 def test_at_six_scattering_lengths(life):
     results = np.array([run_fault(6, seed, life) for seed in range(100 if THOROUGH else 10)])
@@ -140,8 +141,9 @@ def test_at_six_scattering_lengths(life):
 
 
 @pytest.mark.slow_after(1)
+@pytest.mark.thorough_after(4)
 @pytest.mark.parametrize("count", [8, 16, 32])
-@pytest.mark.parametrize("photons", [0, 20])
+@pytest.mark.parametrize("photons", [20, 0])
 def test_light_without_patterns_is_unknown_and_never_flagged(count, photons):
     experiment = Experiment(shape=(48, 48), design=PatternDesign(count=count))
     matcher, tracker, rng = (

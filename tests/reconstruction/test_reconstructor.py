@@ -124,6 +124,7 @@ def test_doubling_the_light_doubles_the_output(cells):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough_after(3)
 @pytest.mark.parametrize("change", [0.2, 1.0])
 def test_one_cell_brightening_reads_as_that(cells, change):
     image, masks = cells

@@ -44,6 +44,7 @@ def record(room, *options):
 
 
 @pytest.mark.slow_after(1)
+@pytest.mark.thorough_after(5)
 @posix_only
 @pytest.mark.parametrize(
     ("name", "options"),

@@ -27,6 +27,7 @@ def in_python(rig, folder):
 
 
 @pytest.mark.slow_after(1)
+@pytest.mark.thorough_after(2)
 @pytest.mark.parametrize(
     ("rotation_deg", "mirrored", "calibrate_and_record"),
     [(2, 0, in_python), (37, 1, by_commands), (-90, 1, in_python)],
