@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 from deep2live import Reconstructor, VolumeReconstructor
@@ -10,7 +11,7 @@ from deep2live.physics import anatomy
 from deep2live.reconstruction import backends
 from deep2live.reconstruction.backends import onnx_cpu
 from deep2live.reconstruction.backends.shuffles import with_quick_shuffles
-from deep2live.reconstruction.model_file import SHIPPED_VOLUME_MODEL, Model
+from deep2live.reconstruction.model_file import SHIPPED_VOLUME_MODEL, Int8Range, Model, ModelInfo
 from deep2live.simulation.evaluation import score
 
 SHAPE = (24, 48, 64)
@@ -150,6 +151,23 @@ def test_eight_bits_cost_under_a_tenth_of_a_decibel(experiment):
     ]
     assert all(losses_db)
     assert np.mean(losses_db) < 0.1
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_products_in_eight_bits_do_not_saturate(sign):
+    """A CPU without VNNI adds pairs of them in 16 bits, which weights of 8 full bits overflow."""
+    proto = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 18]>
+        one (float[1, 48, 8, 8] input) => (float[1, 48, 6, 6] image) {
+            summed = Conv(input, weight, bias)
+            image = Identity(summed)
+        }""")
+    for name, values in {"weight": np.full((48, 48, 3, 3), sign), "bias": np.zeros(48)}.items():
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(values), name))
+    ranges = {"weight": Int8Range(input=(0, 1), output=(-500, 500))}
+    info = ModelInfo(architecture="live", input_channels=48, made_by={}, int8_ranges=ranges)
+    network = onnx_cpu.Runner(Model(proto.SerializeToString(), info), (48, 8, 8))
+    assert network(np.ones((48, 8, 8), np.float32)) == pytest.approx(sign * 48 * 9, abs=2)
 
 
 @pytest.mark.parametrize("shape", [SHAPE, (24, 8, 136)])

@@ -56,9 +56,8 @@ def psnr_db_if_not_followed(shot, monkeypatch):
         return psnr_db(shot)
 
 
-@pytest.mark.parametrize("kind", ["dendrites", "somata", "organelles", "beads"])
-def test_each_frames_shift_is_found_in_an_awake_animal(kind):
-    shot = shot_of(kind, AWAKE)
+def test_organelles_are_enough_to_find_each_frames_shift():
+    shot = shot_of("organelles", AWAKE)  # test_quality.py has the other kinds
     result = reconstructor().detailed(shot.burst)
     assert np.sqrt((shot.shifts_px**2).sum(axis=1).mean()) > 2
     assert np.sqrt(((result.shifts_px - shot.shifts_px) ** 2).sum(axis=1).mean()) < 0.7
@@ -91,6 +90,8 @@ def test_frames_and_patterns_move_back_together(seed, shape):
     ]
     burst = front.sum(np.array(frames), front.calibration.dark, np.arange(8), Track(shifts, 0))
     _, product, energy, _ = front.crop(burst.full)
+    felt = [np.roll(p / 100, -shift, (0, 1)) for p, shift in zip(patterns, shifts, strict=True)]
+    assert np.allclose(energy[9:-9, 9:-9], 8 * np.var(felt, axis=0)[9:-9, 9:-9], atol=0.01)
     expected = energy * specimen[20:-20, 20:-20] * front.calibration.on_level
     assert np.allclose(product[9:-9, 9:-9], expected[9:-9, 9:-9], rtol=0.02, atol=0.3)
     assert (product - expected)[:3].sum() == pytest.approx(0, abs=0.1 * float(expected[:3].sum()))

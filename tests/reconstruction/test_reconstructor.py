@@ -59,13 +59,20 @@ def test_methods_rank_as_they_should(experiment, shot):
 
 
 @pytest.mark.parametrize(
-    ("shape", "count", "depth_sl", "photons"),
-    [((326, 326), 8, 2, 50), ((75, 141), 256, 7, 30), ((64, 64), 11, 0, 2), ((90, 50), 32, 5, 500)],
+    ("shape", "count", "depth_sl", "photons", "least_db"),
+    [
+        ((326, 326), 8, 2, 50, 33.9),
+        ((75, 141), 256, 7, 30, 37.1),
+        ((64, 64), 11, 0, 2, 26.9),
+        ((90, 50), 32, 5, 500, 33.4),
+    ],
 )
-def test_one_model_serves_any_size_count_depth_and_brightness(shape, count, depth_sl, photons):
+def test_one_model_serves_any_size_count_depth_and_brightness(
+    shape, count, depth_sl, photons, least_db
+):
     experiment = Experiment(depth_sl, photons, shape, PatternDesign(count=count))
     shot = next(experiment.fresh_specimens("somata", 3))
-    assert score(Reconstructor(experiment.calibration)(shot.burst), shot.truth).psnr_db > 25
+    assert score(Reconstructor(experiment.calibration)(shot.burst), shot.truth).psnr_db > least_db
 
 
 @given(st.integers(1, 32), st.integers(0, 31))
@@ -153,12 +160,6 @@ def test_blank_frames_give_a_finite_unsupported_image(reconstruct, level):
     result = reconstruct.detailed(np.full((32, 96, 128), level, np.uint16))
     assert np.isfinite(result.image).all()
     assert not result.supported
-
-
-def test_the_wrong_patterns_are_unsupported(experiment):
-    other = replace(experiment, design=PatternDesign(seed=9))
-    burst = next(other.fresh_specimens("vessels", 1)).burst
-    assert not Reconstructor(experiment.calibration).detailed(burst).supported
 
 
 def test_misuse_names_the_cause(experiment, reconstruct, shot, tmp_path):

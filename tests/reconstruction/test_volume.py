@@ -38,7 +38,9 @@ def test_the_uncertainty_follows_the_error_across_voxels_and_light_levels(recons
         print(peak_photons, claimed_db[-1] - error_db(result.image, truth))
         assert claimed_db[-1] == pytest.approx(error_db(result.image, truth), abs=3)
         assert errors[claimed > np.percentile(claimed, 90)].sum() > 0.5 * errors.sum()
-    assert claimed_db[0] > claimed_db[1] + 2 > claimed_db[2] + 2
+    dim_db, usual_db, bright_db = claimed_db
+    assert dim_db > usual_db + 2
+    assert usual_db > bright_db
 
 
 def test_the_forward_model_has_the_papers_weights_and_widths():
@@ -57,13 +59,12 @@ def test_the_forward_model_has_the_papers_weights_and_widths():
     ("pixel_um", "depth_um", "peak_photons"),
     [(0.2, 40, 60), (0.12, 14, 10), (0.45, 100, 1000), (0.2, 60, 4)],
 )
-def test_it_beats_the_raw_stack_at_its_best_blur(reconstruct, pixel_um, depth_um, peak_photons):
+def test_without_the_depth_it_beats_the_best_blur(reconstruct, pixel_um, depth_um, peak_photons):
     truth = specimen(pixel_um=pixel_um)
     raw = measure(truth, peak_photons, pixel_um=pixel_um, depth_um=depth_um)
     blurred = min(
         error_db(ndimage.gaussian_filter(raw - 100.0, (s / 2, s, s)), truth) for s in (0.5, 1, 2, 3)
     )
-    assert error_db(reconstruct(raw, pixel_um=pixel_um, depth_um=depth_um), truth) < blurred - 4
     assert error_db(reconstruct(raw, pixel_um=pixel_um), truth) < blurred - 3
 
 

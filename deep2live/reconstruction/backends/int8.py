@@ -1,4 +1,4 @@
-"""Running a model's heaviest convolutions in 8 bits, which CPUs do about three times as fast.
+"""Running a model's heaviest convolutions in 8 bits, which CPUs do two or three times as fast.
 
 Only each convolution's own input and output are rounded. The sums that carry the image from
 layer to layer stay in float32; rounding those too would show as mottle in the background.
