@@ -58,6 +58,7 @@ def estimate_path(detail: Floats, patterns: Floats, layout: Layout) -> Track:
         step = refine(coarse, np.zeros_like(path))
     site_px = _COARSE_SITE_PX
     if _COARSE_SITE_PX * step.shot_noise < _FINE_ENOUGH_PX:
+        del coarse  # the fine templates need the memory
         step = refine(FrameMatcher(detail, patterns, layout), 2 * step.path)
         site_px //= 2
     return step.track(site_px)

@@ -28,7 +28,7 @@ from deep2live.reconstruction.aligned_sums import (
     sum_pixels,
 )
 from deep2live.reconstruction.frame_motion import Track, estimate_path
-from deep2live.two_cores import together
+from deep2live.two_cores import in_halves, together
 
 SIZE_MULTIPLE_PX = 16
 _MARGIN_PX = MAX_SHIFT_PX + 4
@@ -141,9 +141,7 @@ class FrontEnd:
         broad = blur(mean_share, 8)
         self.fill = float(mean_share[broad > 0.2 * np.percentile(broad, 95)].mean())
         self._patterns = np.empty((count, *np.add(calibration.shape, 2 * _MARGIN_PX)), np.int16)
-        for stored, pattern in zip(self._patterns, calibration.patterns, strict=True):
-            share = np.clip(pattern / on_level, -1, 3) - self.fill
-            stored[:] = np.pad(np.rint(share * PATTERN_UNIT), _MARGIN_PX, mode="edge")
+        in_halves(self._store_patterns, self._patterns)
 
         no_light = np.zeros(calibration.patterns.shape, np.uint16)
         at_rest = self.sum(no_light, calibration.dark, np.arange(count), Track.still(count))
@@ -152,6 +150,17 @@ class FrontEnd:
         # For each frame, over the part of the field that the patterns reach.
         self.typical_response = float(sharp[lit].mean()) / count
         self.pattern_variance = float(bin_mean(at_rest.full[planes.ENERGY], 2)[lit].mean()) / count
+
+    def _store_patterns(self, part: slice) -> None:
+        on_level = self.calibration.on_level
+        share = np.empty_like(on_level)  # fresh memory for each step would take most of the time
+        for index in range(self.calibration.count)[part]:
+            np.divide(self.calibration.patterns[index], on_level, out=share)
+            share.clip(-1, 3, out=share)
+            share -= self.fill
+            share *= PATTERN_UNIT
+            whole = np.rint(share, out=share).astype(np.int16)
+            self._patterns[index] = np.pad(whole, _MARGIN_PX, mode="edge")
 
     def survey(self, frames: Array, order: Array) -> Survey:
         """Mend the frames, which were lit by the patterns `order`, and find those patterns."""

@@ -137,7 +137,9 @@ class Reconstructor:
                 f"{self.method} was trained for {model.info.input_channels} patterns but the "
                 f"calibration has {self.calibration.count}. Use the patterns it was trained for."
             )
-        choice = backends.choose(model, (model.info.input_channels, height, width), backend)
+        # A live run warms up with a whole burst, and other work gains nothing from it.
+        shape = model.info.input_channels, height, width
+        choice = backends.choose(model, shape, backend, warm_up=False)
         self._network, self.backend, self.backend_note = choice
 
     def __call__(self, burst: ArrayLike) -> Floats:

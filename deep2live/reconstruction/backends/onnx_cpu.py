@@ -22,6 +22,8 @@ class Runner:
             options.add_free_dimension_override_by_name(name, shape[axis])
         # A second, planned copy of every buffer would add 400 MB for a z-stack, and save no time.
         options.enable_mem_pattern = False
+        # Keeping each buffer for a later layer of its size would add 150 MB at 2048 x 2048.
+        options.enable_mem_reuse = model.info.takes_stacks
         # Workers that spin between bursts would take a core from capture and recording.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Smaller tasks, so that a core which is busy with other work holds up less.
