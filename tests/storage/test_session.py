@@ -103,7 +103,6 @@ def test_lazy_arrays_index_as_numpy_does(recorded, index):
 
 
 @pytest.mark.slow_after(1)
-@pytest.mark.thorough_after(2)
 @pytest.mark.parametrize(
     ("pattern_count", "kill_count"),
     [(32, 20), (8, 15), (1, 15)] if THOROUGH else [(32, 2), (8, 1), (1, 1)],
