@@ -224,6 +224,7 @@ def test_each_plane_of_a_session_has_its_own_folder_and_traces(rig, tmp_path):
     assert [bool(row["F a z1"]) for row in read_csv(tmp_path / "s.csv")] == [False, True] * 3
 
 
+@pytest.mark.slow
 def test_a_damaged_burst_leaves_its_rows_empty_and_is_named(recorded, tmp_path):
     copy = shutil.copytree(recorded, tmp_path / "s.zarr")
     sorted((copy / "raw/0").glob("c.*"))[-1].write_bytes(b"cut")

@@ -105,7 +105,7 @@ def test_the_linear_movie_is_steady_and_keeps_its_own_noise(mouse, tmp_path):
     )
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("raw", [False, True])
 def test_ome_tiff_tells_the_stages_place_and_which_way_z_goes(rig, tmp_path, raw):
     plan = "{z_plan: {range: 4, step: 2, go_up: false}, stage_positions: [{x: 7, y: -3, z: 1}]}"

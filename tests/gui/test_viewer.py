@@ -130,6 +130,7 @@ def test_damaged_notes_do_not_hide_the_images(user, saved):
     assert np.array_equal(page.pair.descattered.item.image, open_session(saved).image(0))
 
 
+@pytest.mark.slow
 def test_cells_are_found_in_a_session_and_their_analysis_opens_alone(user, mock_rig, record):
     rig = mock_rig(Specimen="somata", DepthSL=1, SensorSize="160x160")
     session = record(rig, 6)

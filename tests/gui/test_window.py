@@ -76,6 +76,7 @@ def test_preview_adjust_record_and_stop(user, rig, tmp_path):
     assert (session.info.settings["exposure_ms"], session.info.settings["em_gain"]) == (4, 150)
 
 
+@pytest.mark.slow
 def test_an_error_is_a_sentence_and_the_window_stays_usable(user, rig):
     window = user.open(rig)
     Table(rig).faults = Faults(camera_fails_at=5)

@@ -122,7 +122,7 @@ def cells(request):
     ]
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 def test_doubling_the_light_doubles_the_output(cells):
     image, _ = cells
     ratio = image(light=2).sum() / image().sum()
