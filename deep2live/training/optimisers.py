@@ -1,9 +1,15 @@
 """Adam as in the paper, or Muon on the hidden convolutions, which learns faster."""
 
+from typing import Any
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 _WEIGHT_DECAY = 0.1
+_MOMENTUM = 0.95
+_ADAM_STEP_RMS = 0.2  # Muon's steps are scaled to it, so that one learning rate suits both
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+_NEWTON_SCHULZ_ROUNDS = 5
 
 
 class Optimiser:
@@ -18,20 +24,13 @@ class Optimiser:
         rest = [weight for weight in named.values() if all(weight is not f for f in self._filters)]
         # A CUDA graph replays fixed numbers, so the rate is a tensor.
         self._rate = torch.zeros((), device=rest[0].device)
-        self._parts: list[torch.optim.Optimizer] = [
-            torch.optim.Adam(rest, betas=(0.9, 0.99), capturable=self._rate.is_cuda)
-        ]
-        # Muon takes only matrices and a fixed rate, so it writes its step into these.
-        self._steps = [torch.zeros_like(w).flatten(1).contiguous() for w in self._filters]
-        if muon:
-            self._parts.append(
-                torch.optim.Muon(self._steps, 1, weight_decay=0, adjust_lr_fn="match_rms_adamw")
-            )
+        self._adam = torch.optim.Adam(rest, betas=(0.9, 0.99), capturable=self._rate.is_cuda)
+        self._momenta = [torch.zeros_like(weight) for weight in self._filters]
 
     def schedule(self, progress: float) -> None:
         """The rate warms up, holds, then falls to zero at `progress` 1."""
         share = min(0.05 + progress / 0.01, 1, (1 - progress) / 0.75)
-        self._parts[0].param_groups[0]["lr"] = self._rate.fill_(self._learning_rate * share)
+        self._adam.param_groups[0]["lr"] = self._rate.fill_(self._learning_rate * share)
 
     @torch.no_grad()
     def step(self) -> None:
@@ -40,18 +39,32 @@ class Optimiser:
         for weight in self._network.parameters():
             assert weight.grad is not None
             weight.grad.nan_to_num_(0, 0, 0)  # one freak example must not ruin every weight
-        for step, weight in zip(self._steps, self._filters, strict=True):
+        self._adam.step()
+        for weight, momentum in zip(self._filters, self._momenta, strict=True):
             assert weight.grad is not None
-            step.zero_().grad = weight.grad.flatten(1).contiguous()
-        for part in self._parts:
-            part.step()
-        for step, weight in zip(self._steps, self._filters, strict=True):
-            weight.addcmul_(step.view_as(weight).sub(weight, alpha=_WEIGHT_DECAY), self._rate)
+            ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
+            step = _orthogonalised(ahead.flatten(1))
+            step *= _ADAM_STEP_RMS * max(step.shape) ** 0.5
+            weight -= self._rate * (step.view_as(weight) + _WEIGHT_DECAY * weight)
         self._network.zero_grad()
 
-    def state(self) -> list[dict[str, object]]:
-        return [part.state_dict() for part in self._parts]
+    def state(self) -> dict[str, Any]:
+        return {"adam": self._adam.state_dict(), "momenta": self._momenta}
 
-    def restore(self, state: list[dict[str, object]]) -> None:
-        for part, saved in zip(self._parts, state, strict=True):
-            part.load_state_dict(saved)
+    def restore(self, state: dict[str, Any]) -> None:
+        self._adam.load_state_dict(state["adam"])
+        for momentum, saved in zip(self._momenta, state["momenta"], strict=True):
+            momentum.copy_(saved)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """With every singular value brought near to 1.
+
+    torch's own Muon does this in bfloat16, which is four times as slow on a CPU without it.
+    """
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    matrix = matrix / matrix.norm().clamp(min=1e-7)
+    for _ in range(_NEWTON_SCHULZ_ROUNDS):
+        gram = matrix @ matrix.T
+        matrix = linear * matrix + (cubic * gram + quintic * gram @ gram) @ matrix
+    return matrix

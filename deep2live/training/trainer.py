@@ -25,6 +25,7 @@ from deep2live.training.recipe import Recipe
 from deep2live.training.simulators import Simulators
 
 _CHECKPOINT_EVERY_S = 120
+_CHECKPOINT_VERSION = 2
 _DOUBT_WEIGHT = 0.05  # so that its gradient does not set off the clipping of the rest
 _VALIDATION_EXAMPLES = 36
 _VALIDATION_PX = 4_000_000
@@ -59,6 +60,7 @@ def train(
     )
     # A resumed run may be given more time and another reuse, but nothing else may change.
     settings = recipe.model_dump(exclude={"minutes", "reuse"}) | conditions.describe()
+    settings["checkpoint_version"] = _CHECKPOINT_VERSION
     progress = _resume(checkpoint, settings, network, optimiser)
     validation = _validation_set(lessons)
     # Emulated bfloat16 is slower than float32.
