@@ -19,19 +19,10 @@ from deep2live.imaging.preparation import prepare
 from deep2live.imaging.settings import Settings
 from deep2live.sources.replay import Replay
 
-from helpers import wait_until
+from helpers import LASER, wait_until
 
 PATIENCE_S = 60
 LEFT = Qt.MouseButton.LeftButton
-LASER = """[laser]
-device = "Pockels"
-property = "Volts"
-off_value = 0.2
-unit = "mW"
-power = 50
-max_power = 100
-table = [[0.8, 25], [1.1, 50], [2, 100]]
-"""
 
 
 class User:

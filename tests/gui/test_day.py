@@ -1,5 +1,3 @@
-import csv
-
 import numpy as np
 import pytest
 from qtpy.QtWidgets import QMessageBox
@@ -7,7 +5,7 @@ from qtpy.QtWidgets import QMessageBox
 from deep2live import load_calibration, open_session, read_annotations
 from deep2live.hardware.rig import Rig
 
-from helpers import Table, small_profile
+from helpers import Table, read_csv, small_profile
 
 # x and y are 20 µm together.
 OFFSET_UM = {"x": 16, "y": -12, "z": 8}
@@ -129,7 +127,7 @@ def record_with_events(user, window, folder):
     session = open_session(folder / "mouse-7-001.zarr")
     assert session.info.complete
     assert read_annotations(session).notes == "awake <b>\ntyped after the end"
-    rows = list(csv.DictReader((folder / "mouse-7-001.csv").read_text("utf-8-sig").splitlines()))
+    rows = read_csv(folder / "mouse-7-001.csv")
     assert len(rows) == session.burst_count
     assert "F 1" in rows[0]
     assert [row["events"].endswith("s: =puff") for row in rows].count(True) == 1

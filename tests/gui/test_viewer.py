@@ -1,4 +1,3 @@
-import csv
 import gc
 import shutil
 import threading
@@ -15,7 +14,7 @@ from deep2live.gui.trace_rows import TraceRows
 from deep2live.storage.annotations import Annotations, Event, write_annotations
 from deep2live.storage.tiff_writer import write_stacks
 
-from helpers import ROOT, cli
+from helpers import ROOT, cli, contents, read_csv
 
 
 @pytest.fixture
@@ -24,10 +23,6 @@ def saved(recorded, tmp_path):
     event = Event(time_s=float(open_session(path).burst_times_s[2]), label="<b>puff")
     write_annotations(path, Annotations(notes="from the day", events=(event,)))
     return path
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_session_is_listed_scrubbed_annotated_and_exported_but_never_changed(user, saved):
@@ -89,7 +84,7 @@ def test_a_session_is_listed_scrubbed_annotated_and_exported_but_never_changed(u
 
     page.notes.setPlainText("a week later")
     assert "Exported s.csv" in user.export(page, "CSV")
-    rows = list(csv.DictReader((saved.parent / "s.csv").read_text("utf-8-sig").splitlines()))
+    rows = read_csv(saved.parent / "s.csv")
     assert float(rows[3]["F axon"]) == pytest.approx(expected, rel=1e-4)
     page.method.setCurrentIndex(0)
     user.sees(lambda: page.shown.choice.method is None)
@@ -156,9 +151,7 @@ def test_cells_are_found_in_a_session_and_their_analysis_opens_alone(user, mock_
     user.sees(lambda: page.traces.rows.names == ("best",))
     assert np.array_equal(page.review.traces.values[0], alone.review.traces.values[-1])
     user.export(page, "CSV")
-    rows = list(
-        csv.DictReader(session.path.with_suffix(".csv").read_text("utf-8-sig").splitlines())
-    )
+    rows = read_csv(session.path.with_suffix(".csv"))
     assert list(rows[0]) == ["time_s", "shift_y_px", "shift_x_px", "F best", "dF/F best"]
     exported = [float(row["F best"]) for row in rows]
     assert exported == pytest.approx(page.review.traces.values[0], rel=1e-3)

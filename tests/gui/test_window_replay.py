@@ -1,4 +1,3 @@
-import csv
 import math
 
 import numpy as np
@@ -6,6 +5,8 @@ import pytest
 
 from deep2live import open_session, read_annotations
 from deep2live.sources.replay import Replay
+
+from helpers import read_csv
 
 
 def test_replay_controls(user, recorded):
@@ -34,6 +35,6 @@ def test_a_replay_exports_what_it_shows_on_the_recorded_time_axis(user, recorded
     rows = window.controller.traces()
     assert np.isin(rows.places, session.burst_times_s).all()
     assert "Exported s.csv" in user.export(window, "CSV")
-    last = list(csv.DictReader((tmp_path / "s.csv").read_text("utf-8-sig").splitlines()))[-1]
+    last = read_csv(tmp_path / "s.csv")[-1]
     assert float(last["F region 1"]) == pytest.approx(rows.values[0, -1], rel=1e-4)
     assert not read_annotations(session).rois
