@@ -24,8 +24,8 @@ class Runner:
         options.enable_mem_pattern = False
         # Keeping each buffer for a later layer of its size would add 150 MB at 2048 x 2048.
         options.enable_mem_reuse = model.info.takes_stacks
-        # Workers that spin between bursts would take a core from capture and recording.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Workers that spin as they wait would take a core from capture and recording.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Smaller tasks, so that a core which is busy with other work holds up less.
         options.add_session_config_entry("session.dynamic_block_base", "4")
         content = model.content
