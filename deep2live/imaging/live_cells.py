@@ -148,8 +148,8 @@ class LiveCells:
                 self.traced_frames += len(samples)
                 self.untraced_frames += first - due
                 # Small fits, one after the other, would keep the GIL from the images.
-                if frames.stop == end and (took_s := now_s() - began_s) > self._frame_s:
-                    self._ended.wait(min(2 * took_s, _GATHER_S))
+                if frames.stop == end:
+                    self._ended.wait(min(2 * (now_s() - began_s), _GATHER_S))
             due = frames.stop
 
     def _samples(self, fitted: _Fitted, frames: range, skipped_frames: int) -> list[FrameSample]:
