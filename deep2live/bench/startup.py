@@ -17,7 +17,7 @@ _FIRST_START = ("live --bursts 2", b"2 bursts,")
 _LATER_STARTS = {
     "--help": ("--help", None),
     "live --headless, to its first image": ("live --headless --bursts 2", b"burst 1"),
-    "live, to its first image in the window": ("live --bursts 1", b"1 bursts,"),
+    "live, to its first image in the window": ("live --bursts 1", b"1 burst,"),
 }
 
 
