@@ -45,7 +45,7 @@ def channels_last(network: nn.Module) -> nn.Module:
     """The layout in which convolutions are quickest. Their inputs follow it by themselves."""
     is_3d = isinstance(network, VolumePaperNet)
     layout = torch.channels_last_3d if is_3d else torch.channels_last
-    return network.to(memory_format=layout)  # type: ignore[call-overload,no-any-return]
+    return network.to(memory_format=layout)
 
 
 def learnt_tensors(network: nn.Module) -> dict[str, torch.Tensor]:

@@ -17,7 +17,7 @@ from deep2live.reconstruction.model_file import METADATA_KEY, ModelInfo
 
 
 def save_model(network: nn.Module, info: ModelInfo, path: Path) -> None:
-    network = network.to(memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    network = network.to(memory_format=torch.contiguous_format).eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     shape = [1] + [info.input_channels] * (len(info.free_axes) + 1)
     for axis, size in zip(info.free_axes.values(), (64, 96, 32), strict=False):

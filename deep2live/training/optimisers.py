@@ -45,7 +45,7 @@ class Optimiser:
             ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
             step = _orthogonalised(ahead.flatten(1))
             step *= _ADAM_STEP_RMS * max(step.shape) ** 0.5
-            weight -= self._rate * (step.view_as(weight) + _WEIGHT_DECAY * weight)
+            weight.sub_(self._rate * (step.view_as(weight) + _WEIGHT_DECAY * weight))
         self._network.zero_grad()
 
     def state(self) -> dict[str, Any]:
