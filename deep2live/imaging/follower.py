@@ -21,6 +21,7 @@ _QUICK_ENOUGH_BURST_S = 1 / 30  # such bursts refresh the view by themselves
 _TOO_SLOW_TO_SLIDE_S = 0.1
 _SLIDE_MARGIN = 1.5  # on the time that an image between bursts is expected to take
 _STALE_S = 0.3  # a burst that has waited longer is skipped for a newer one
+_STALE_IN_A_PLAN_S = 3.0  # where a newer burst shows another place, and so replaces nothing
 _OVERLOADED_REFRESH_S = 0.1
 _PRESSED_REFRESH_S = 0.4
 _PRESSED_FILL = 0.1  # of the ring: the recorder is falling behind
@@ -79,6 +80,7 @@ class Follower:
         saturation_counts: int,
         *,
         sliding: bool,
+        in_a_plan: bool = False,
     ) -> None:
         self._ring = ring
         self._reconstructor = reconstructor
@@ -86,6 +88,7 @@ class Follower:
         self._warn = warn
         self._saturation_counts = saturation_counts
         self._sliding = sliding
+        self._in_a_plan = in_a_plan
         self.failure: Exception | None = None  # if the latest image could not be made
         self._next_burst = self._frames_seen = self._offset = 0
         self._held: tuple[SlidingBurst, BurstRecord, int] | None = None
@@ -130,9 +133,9 @@ class Follower:
 
     def _burst_refresh_s(self) -> float:
         """When bursts are skipped in any case, the recorder needs the time more."""
-        if not self._is_overloaded():
-            return 0
         is_pressed = self._ring.frames.fill > _PRESSED_FILL
+        if not self._is_overloaded() or (self._in_a_plan and not is_pressed):
+            return 0
         return _PRESSED_REFRESH_S if is_pressed else _OVERLOADED_REFRESH_S
 
     def _is_overloaded(self) -> bool:
@@ -143,9 +146,10 @@ class Follower:
         """The newest, unless a brief hold-up has left patterned ones that can be made up."""
         ring = self._ring
         burst = ring.checked_count - 1
-        if ring.burst_length > 1 and not self._is_overloaded():
+        stale_s = _STALE_IN_A_PLAN_S if self._in_a_plan else _STALE_S
+        if ring.burst_length > 1 and (self._in_a_plan or not self._is_overloaded()):
             while burst > self._next_burst and not ring.frames.overwritten(burst - 1):
-                if now_s() - ring.view(burst - 1)[1]["pushed_s"][-1] > _STALE_S:
+                if now_s() - ring.view(burst - 1)[1]["pushed_s"][-1] > stale_s:
                     break
                 burst -= 1
         return burst

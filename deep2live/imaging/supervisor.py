@@ -60,6 +60,7 @@ class Supervisor:
             self.warn,
             prepared.camera.saturation_counts,
             sliding=prepared.settings.every_frame and can_slide,
+            in_a_plan=not prepared.one_plane,
         )
         self.cells = LiveCells(ring, prepared, analysis, self.warn, self._note_failed_subscriber)
 

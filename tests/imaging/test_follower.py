@@ -51,3 +51,10 @@ def test_waiting_bursts_are_made_up_only_while_there_is_time(ages_s, frame_s, sh
     follower.run()
     assert [image.result.image[0, 0] for image in images] == shown
     assert follower.skipped_bursts == len(ages_s) - len(shown)
+
+
+def test_a_hold_up_costs_a_plan_none_of_its_places():
+    images, ring = [], ring_of([20, 0.5, FRESH_S, FRESH_S], frame_s=1e-9)
+    mean = Reconstructor(None, "mean")
+    Follower(ring, mean, images.append, pytest.fail, 65535, sliding=False, in_a_plan=True).run()
+    assert [image.result.image[0, 0] for image in images] == [1, 2, 3]
