@@ -90,13 +90,14 @@ def test_the_command_says_what_it_assumed_and_overwrites_nothing(stack, tmp_path
     assert "already exists" in cli(*arguments, status=1).stderr
 
 
-def test_a_failure_leaves_no_output(stack, tmp_path):
+@pytest.mark.parametrize(("faulty", "kept"), [(0, []), (1, ["out.zarr.partial"])])
+def test_a_failure_leaves_no_output_and_keeps_only_finished_stacks(stack, tmp_path, faulty, kept):
     broken = np.stack([stack, stack]).astype(float)
-    broken[1, 2, 3, 4] = np.nan
+    broken[faulty, 2, 3, 4] = np.nan
     np.save(tmp_path / "in.npy", broken)
     with pytest.raises(InputError, match="NaN"):
         run_job(tmp_path / "in.npy", tmp_path / "out.zarr", 1)
-    assert [path.name for path in tmp_path.iterdir()] == ["in.npy"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.npy", *kept]
 
 
 @pytest.mark.slow
