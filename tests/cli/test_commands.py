@@ -18,7 +18,7 @@ from deep2live.physics.life import Life
 from deep2live.simulation.evaluation import score
 from deep2live.simulation.experiment import Physics
 
-from helpers import ROOT, cli, small_profile
+from helpers import ROOT, THOROUGH, cli, small_profile
 
 
 @pytest.mark.slow
@@ -177,7 +177,9 @@ def test_headless_pre_trigger_events_regions_and_notes(tmp_path):
 
 @pytest.mark.slow
 def test_bench_measures_each_part_and_leaves_nothing(tmp_path):
-    report = json.loads(cli("bench", "--quick", "--json", "--folder", tmp_path).stdout)
+    parts = [] if THOROUGH else ["bursts", "volume", "recording", "load", "startup"]
+    only = [f"--only={part}" for part in parts]
+    report = json.loads(cli("bench", "--quick", "--json", "--folder", tmp_path, *only).stdout)
     rows = {row["work"].split(",")[0]: row for row in reversed(report["rows"])}
     assert {"Burst to image", "Z-stack", "Everything at once", "First start", "--help"} <= set(rows)
     timed = rows["Burst to image"]

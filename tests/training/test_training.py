@@ -232,6 +232,7 @@ def test_fine_tuning_starts_from_the_shipped_weights(conditions, experiment, sho
 
 
 @pytest.mark.slow
+@pytest.mark.thorough_after(0)
 def test_torchrun_trains_in_two_processes(tmp_path):
     launch = [
         sys.executable,
@@ -298,6 +299,7 @@ def test_the_volume_papers_network_is_as_published():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize("architecture", ["volume", "volume-paper"])
 def test_a_volume_network_trains_on_a_users_stack_and_runs(architecture, tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "_VALIDATION_EXAMPLES", 2)
