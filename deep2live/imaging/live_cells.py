@@ -79,8 +79,8 @@ class LiveCells:
         self._prepared = prepared
         self._analysis = analysis
         self._warn = warn
-        self._frame_s = prepared.extent.burst_s / prepared.pattern_count
-        self._backlog_frames = max(int(_BACKLOG_S / self._frame_s), _BACKLOG_FRAMES)
+        frame_s = prepared.extent.burst_s / prepared.pattern_count
+        self._backlog_frames = max(int(_BACKLOG_S / frame_s), _BACKLOG_FRAMES)
         self.subscribers = Subscribers[FrameSample](on_failed_subscriber, self._backlog_frames)
         self.traced_frames = self.untraced_frames = 0
         self._fitted: _Fitted | None = None
