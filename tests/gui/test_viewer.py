@@ -1,5 +1,6 @@
 import gc
 import shutil
+import sys
 import threading
 
 import h5py
@@ -242,4 +243,5 @@ def test_no_other_thread_frees_a_qt_object(user):
 
 def test_view_says_why_it_cannot_open(saved):
     assert "does not exist" in cli("view", saved / "nothing", status=1).stderr
-    assert "no display" in cli("view", saved, status=1).stderr
+    if sys.platform == "linux":  # Windows always has one
+        assert "no display" in cli("view", saved, status=1).stderr

@@ -85,10 +85,8 @@ def test_a_crashed_session_replays_and_nothing_it_names_is_loaded(recorded, tmp_
     header |= {"complete": False, "method": "payload.py"}
     header["settings"]["profile"]["config"] = str(tmp_path / "evil.cfg")
     (path / "zarr.json").write_text(json.dumps(document))
-    assert (
-        json.loads(cli("replay", path, "--speed", "max", "--json", cwd=tmp_path).stdout)["bursts"]
-        == 5
-    )
+    done = cli("replay", path, "--headless", "--speed", "max", "--json", cwd=tmp_path)
+    assert json.loads(done.stdout)["bursts"] == 5
     assert not (tmp_path / "ran").exists()
 
 

@@ -1,4 +1,5 @@
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -83,5 +84,5 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_images(archive, tmp_path, 
                 victim.kill()
 
         carry_out(job, tmp_path / "out.tif", cluster.scheduler_address, kill_one)
-        assert victim.exitcode == -9
+        assert victim.exitcode == (-15 if sys.platform == "win32" else -9)  # as `kill` ends it
     assert np.array_equal(tifffile.imread(tmp_path / "out.tif"), expected)

@@ -11,6 +11,7 @@ import threading
 from contextlib import contextmanager
 from ctypes import wintypes
 
+import psutil
 import pytest
 
 from deep2live import open_session, windows
@@ -26,19 +27,28 @@ LOGGING_DEVICES = """#py pyDevice,Shutter,logging_devices,Shutter
 #py pyDevice,Lamp,logging_devices,Laser"""
 
 
-def close_the_console(process):
+def interpreter_id(process):
+    """In a virtual environment, python.exe only launches the real one, which gets the notices."""
+    if sys.prefix == sys.base_prefix:
+        return process.pid
+    children = psutil.Process(process.pid).children()
+    (interpreter,) = (child for child in children if child.name().startswith("python"))
+    return interpreter.pid
+
+
+def close_the_console(process_id):
     """Windows starts a thread in the process, which calls its console handlers."""
     import _winapi
 
     kernel32 = ctypes.WinDLL("kernel32")
     kernel32.CreateRemoteThread.restype = wintypes.HANDLE
     routine, close_event = ctypes.WinDLL("kernelbase").CtrlRoutine, ctypes.c_void_p(2)
-    handle = wintypes.HANDLE(int(process._handle))
+    handle = wintypes.HANDLE(_winapi.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, process_id))
     thread = kernel32.CreateRemoteThread(handle, None, None, routine, close_event, 0, None)
     _winapi.WaitForSingleObject(thread, TIME_TO_CLOSE_MS)
 
 
-def log_off(process):
+def log_off(process_id):
     """Windows asks each top-level window of the process, and then tells it."""
     user32, own_windows = ctypes.WinDLL("user32"), []
 
@@ -46,7 +56,7 @@ def log_off(process):
     def collect(window, _):
         owner = wintypes.DWORD()
         user32.GetWindowThreadProcessId(wintypes.HWND(window), ctypes.byref(owner))
-        own_windows.extend([wintypes.HWND(window)] * (owner.value == process.pid))
+        own_windows.extend([wintypes.HWND(window)] * (owner.value == process_id))
         return True
 
     user32.EnumWindows(collect, None)
@@ -90,7 +100,7 @@ def test_the_light_is_off_and_the_session_closed_before_windows_ends_the_process
     folder.mkdir()
     with recording(folder) as process:
         began_s = now_s()
-        notice(process)
+        notice(interpreter_id(process))
         print(f"closed in {now_s() - began_s:.2f} s")
         states = (folder / "shutter.log").read_text().split()[1::2]
     since_opening = states[len(states) - states[::-1].index("open") :]
