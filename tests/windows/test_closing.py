@@ -31,8 +31,7 @@ def interpreter_id(process):
     """In a virtual environment, python.exe only launches the real one, which gets the notices."""
     if sys.prefix == sys.base_prefix:
         return process.pid
-    children = psutil.Process(process.pid).children()
-    (interpreter,) = (child for child in children if child.name().startswith("python"))
+    (interpreter,) = psutil.Process(process.pid).children()
     return interpreter.pid
 
 
