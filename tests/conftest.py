@@ -53,6 +53,7 @@ def private_cache(tmp_path_factory):
     os.environ["DEEP2LIVE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     # Rigs are locked there, and tests that run side by side load the same adapters.
     os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("locks"))
+    os.environ["WIN_PD_OVERRIDE_COMMON_APPDATA"] = tempfile.tempdir  # their place on Windows
 
 
 @pytest.fixture
